@@ -1,0 +1,74 @@
+# BUILD.md describes these targets. All but the gpu ones work in their own virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+JAXMASK_CUDA ?= AUTO
+
+BIN := $(VENV)/bin
+NATIVE := $(shell find ffi tests/emulator -name '*.h' -o -name '*.cc' -o -name '*.cu')
+
+.PHONY: demo test lint format benchmark install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
+
+demo: install
+	$(BIN)/python -m jaxmask
+	$(BIN)/python -m examples.token_merge
+
+test: install $(VENV)/.group-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+
+benchmark: install $(VENV)/.group-test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.group-test $(VENV)/.group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+	$(BIN)/clang-format -i $(NATIVE)
+
+# Editable and incremental: quick when nothing has changed.
+install: $(VENV)/.group-build
+	PATH="$(abspath $(BIN)):$$PATH" JAXMASK_CUDA=$(JAXMASK_CUDA) $(BIN)/python -m pip install --quiet \
+		--no-build-isolation --no-deps --config-settings=build-dir=build/$(notdir $(VENV)) --editable .
+
+$(VENV)/.group-%: pyproject.toml | $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+# For an offline GPU machine: these use $(PYTHON)'s packages and install nothing.
+ON_GPU := JAXMASK_TEST_BACKENDS=cuda XLA_PYTHON_CLIENT_PREALLOCATE=false
+NEED_CUDA := $(PYTHON) -m jaxmask | tee /dev/stderr | grep -q 'will run: *the cuda kernels'
+
+gpu:
+	$(MAKE) gpu-build
+	$(MAKE) --keep-going -j1 gpu-test gpu-sanitize gpu-benchmark
+
+gpu-build:
+	cmake -S . -B build/gpu -G Ninja -DCMAKE_BUILD_TYPE=Release -DJAXMASK_CUDA=ON \
+		-DCMAKE_CUDA_ARCHITECTURES=$(or $(CUDAARCHS),native) \
+		-DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	cmake --build build/gpu
+	cmake --install build/gpu --prefix .
+
+gpu-test:
+	$(NEED_CUDA)
+	$(ON_GPU) $(PYTHON) -m pytest -n auto --maxprocesses 12 -k _cuda $(ARGS)
+
+# XLA's pooling allocator would hide an overrun, so each buffer gets an allocation of its own.
+gpu-sanitize:
+	$(NEED_CUDA)
+	printf '%s\n' memcheck racecheck synccheck | $(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform \
+		xargs -P 3 -I TOOL compute-sanitizer --tool TOOL --error-exitcode 1 --report-api-errors no \
+		--kernel-name kns=jaxmask $(PYTHON) -m pytest -q -p no:cacheprovider tests/test_fuzz.py
+
+gpu-benchmark:
+	$(NEED_CUDA)
+	$(PYTHON) -m benchmarks $(ARGS)

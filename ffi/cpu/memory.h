@@ -1,0 +1,64 @@
+// Large outputs, scratch and short copies.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <memory>
+
+#include "common/operand.h"
+
+namespace jaxmask {
+
+// XLA maps a large result afresh for every call, and faulting it in 4 KiB at a time takes several
+// times as long as writing it. Call this before the first write.
+inline void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (bytes < static_cast<int64_t>(2 * kHugePage)) return;
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) & -kHugePage;
+  const uintptr_t end = (reinterpret_cast<uintptr_t>(data) + bytes) & -kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+inline void PreferHugePages(const Operand& result) {
+  PreferHugePages(result.data, result.items * result.item_bytes);
+}
+
+// How far ahead of a stream to prefetch. The hardware's own prefetcher stops at every 4 KiB page.
+inline constexpr int64_t kPrefetchBytes = 2048;
+
+// Prefetches the part of a stream that lies kPrefetchBytes after these `bytes`. Never faults.
+JAXMASK_INLINE void PrefetchAhead(const void* data, int bytes) {
+#pragma GCC unroll 8
+  for (int i = 0; i < bytes; i += 64) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + kPrefetchBytes + i));
+  }
+}
+
+// memcpy for a run that is often too short to be worth the call.
+JAXMASK_INLINE void CopyBytes(std::byte* to, const std::byte* from, int64_t bytes) {
+  const auto copy_both_ends = [&]<int kBytes>() {
+    std::memcpy(to, from, kBytes);
+    std::memcpy(to + bytes - kBytes, from + bytes - kBytes, kBytes);
+  };
+  if (bytes > 64) {
+    std::memcpy(to, from, bytes);
+  } else if (bytes >= 32) {
+    copy_both_ends.operator()<32>();
+  } else if (bytes >= 16) {
+    copy_both_ends.operator()<16>();
+  } else if (bytes >= 8) {
+    copy_both_ends.operator()<8>();
+  } else if (bytes >= 4) {
+    copy_both_ends.operator()<4>();
+  } else if (bytes >= 2) {
+    copy_both_ends.operator()<2>();
+  } else if (bytes == 1) {
+    *to = *from;
+  }
+}
+
+}  // namespace jaxmask

@@ -1,0 +1,259 @@
+// A thin SIMD layer. Arithmetic and comparisons are the compiler's vector extensions; only what
+// they cannot say is written for each instruction set. CMake defines one JAXMASK_<SET>.
+//
+// Every load and store here is unaligned.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "common/operand.h"
+
+#if defined(JAXMASK_AVX512) || defined(JAXMASK_AVX2)
+#include <immintrin.h>
+#elif defined(JAXMASK_NEON)
+#include <arm_neon.h>
+#endif
+
+namespace jaxmask::simd {
+
+#if defined(JAXMASK_AVX512)
+inline constexpr int kBytes = 64;
+#elif defined(JAXMASK_AVX2)
+inline constexpr int kBytes = 32;
+#else
+inline constexpr int kBytes = 16;
+#endif
+
+template <typename T>
+inline constexpr int kLanes = kBytes / sizeof(T);
+
+template <typename T, int kCount>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
+};
+
+template <typename T, int kCount = kLanes<T>>
+using Vec = typename VectorOf<T, kCount>::Type;
+
+template <typename V>
+using Lane = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+
+// One bit for each lane, the first lane lowest.
+using Bits = uint64_t;
+
+JAXMASK_INLINE constexpr Bits FirstBits(int64_t count) {
+  return count >= 64 ? ~Bits{0} : (Bits{1} << count) - 1;
+}
+
+template <typename V>
+JAXMASK_INLINE V LoadAs(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof(V));
+  return value;
+}
+
+template <typename T>
+JAXMASK_INLINE Vec<T> Load(const T* from) {
+  return LoadAs<Vec<T>>(from);
+}
+
+template <typename V>
+JAXMASK_INLINE void Store(void* to, V value) {
+  std::memcpy(to, &value, sizeof(V));
+}
+
+// The first `count` lanes, and zeros after them. Touches no other memory.
+template <typename T>
+JAXMASK_INLINE Vec<T> LoadFirst(const T* from, int64_t count) {
+#if defined(JAXMASK_AVX512)
+  return Vec<T>(_mm512_maskz_loadu_epi8(FirstBits(count * sizeof(T)), from));
+#else
+  if (count >= kLanes<T>) return Load(from);
+  Vec<T> value{};
+  std::memcpy(&value, from, count * sizeof(T));
+  return value;
+#endif
+}
+
+template <typename T>
+JAXMASK_INLINE Vec<T> Splat(T value) {
+  return value - Vec<T>{};
+}
+
+template <typename T>
+JAXMASK_INLINE Vec<T> Iota() {
+  return []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return Vec<T>{static_cast<T>(kIndex)...};
+  }(std::make_integer_sequence<int, kLanes<T>>{});
+}
+
+// The lanes in which a comparison's result is true.
+template <typename V>
+JAXMASK_INLINE Bits ToBits(V truth) {
+  constexpr int kWidth = sizeof(Lane<V>);
+#if defined(JAXMASK_AVX512)
+  if constexpr (kWidth == 1) return _mm512_movepi8_mask(__m512i(truth));
+  if constexpr (kWidth == 2) return _mm512_movepi16_mask(__m512i(truth));
+  if constexpr (kWidth == 4) return _mm512_movepi32_mask(__m512i(truth));
+  if constexpr (kWidth == 8) return _mm512_movepi64_mask(__m512i(truth));
+#elif defined(JAXMASK_AVX2)
+  if constexpr (kWidth == 1) return static_cast<uint32_t>(_mm256_movemask_epi8(__m256i(truth)));
+  if constexpr (kWidth == 2) {
+    return _mm_movemask_epi8(_mm_packs_epi16(_mm256_castsi256_si128(__m256i(truth)),
+                                             _mm256_extracti128_si256(__m256i(truth), 1)));
+  }
+  if constexpr (kWidth == 4) return _mm256_movemask_ps(__m256(truth));
+  if constexpr (kWidth == 8) return _mm256_movemask_pd(__m256d(truth));
+#else
+  // Each lane keeps its own bit, and a multiplication sums the lanes of each half.
+  constexpr int kHalf = 8 / kWidth;
+  constexpr auto spread = [](bool weighted) {
+    uint64_t word = 0;
+    for (int i = 0; i < kHalf; ++i) word |= uint64_t{1} << (i * 8 * kWidth + (weighted ? i : 0));
+    return word;
+  };
+  constexpr uint64_t kWeights = spread(true), kOnes = spread(false);
+  const Vec<uint64_t> halves = Vec<uint64_t>(truth) & kWeights;
+  constexpr int kTop = 64 - 8 * kWidth;
+  return (halves[0] * kOnes >> kTop) | (halves[1] * kOnes >> kTop) << kHalf;
+#endif
+}
+
+// Which of `count` <= 64 mask bytes are nonzero.
+JAXMASK_INLINE Bits MaskBits(const uint8_t* mask, int64_t count = 64) {
+  Bits bits = 0;
+#pragma GCC unroll 4
+  for (int i = 0; i < 64; i += kBytes) {
+    if (i < count) bits |= ToBits(LoadFirst(mask + i, count - i) != 0) << i;
+  }
+  return bits;
+}
+
+#if defined(JAXMASK_AVX2) || defined(JAXMASK_NEON)
+namespace shuffle {
+
+// These sets compress and expand a group of at most eight lanes with one table-driven shuffle.
+template <typename T>
+inline constexpr int kGroup = std::min(8, kLanes<T>);
+
+template <typename T>
+using Group = Vec<T, kGroup<T>>;
+
+// The shuffle moves bytes, except for 32-byte groups, where it moves 4-byte words.
+template <typename T>
+inline constexpr int kUnit = sizeof(Group<T>) == 32 ? 4 : 1;
+
+// For each set of lanes, the unit that each output unit takes, or -1 to keep the old one.
+template <typename T, bool kExpand>
+inline constexpr auto kTable = [] {
+  constexpr int kUnits = sizeof(T) / kUnit<T>;
+  std::array<std::array<int8_t, kGroup<T> * kUnits>, 1 << kGroup<T>> table{};
+  for (unsigned bits = 0; bits < table.size(); ++bits) {
+    table[bits].fill(-1);
+    for (int lane = 0, rank = 0; lane < kGroup<T>; ++lane) {
+      if (!(bits >> lane & 1)) continue;
+      const int to = kExpand ? lane : rank, from = kExpand ? rank : lane;
+      for (int i = 0; i < kUnits; ++i) table[bits][to * kUnits + i] = from * kUnits + i;
+      ++rank;
+    }
+  }
+  return table;
+}();
+
+template <typename T, bool kExpand>
+JAXMASK_INLINE Group<T> Apply(Group<T> values, Group<T> old, Bits bits) {
+  const int8_t* entry = kTable<T, kExpand>[bits].data();
+#if defined(JAXMASK_AVX2)
+  if constexpr (sizeof(Group<T>) == 32) {
+    const __m256i index = _mm256_cvtepi8_epi32(_mm_loadu_si64(entry));
+    const __m256i moved = _mm256_permutevar8x32_epi32(__m256i(values), index);
+    return Group<T>(kExpand ? _mm256_blendv_epi8(moved, __m256i(old), index) : moved);
+  } else {
+    const auto load = [](const void* from) {
+      return sizeof(Group<T>) == 8 ? _mm_loadu_si64(from) : LoadAs<__m128i>(from);
+    };
+    const __m128i index = load(entry);
+    __m128i moved = _mm_shuffle_epi8(load(&values), index);
+    if (kExpand) moved = _mm_blendv_epi8(moved, load(&old), index);
+    return LoadAs<Group<T>>(&moved);
+  }
+#else
+  if constexpr (sizeof(Group<T>) == 8) {
+    return Group<T>(vtbx1_u8(uint8x8_t(old), uint8x8_t(values), LoadAs<uint8x8_t>(entry)));
+  } else {
+    return Group<T>(vqtbx1q_u8(uint8x16_t(old), uint8x16_t(values), LoadAs<uint8x16_t>(entry)));
+  }
+#endif
+}
+
+}  // namespace shuffle
+#endif
+
+// Writes the chosen lanes to `out`, packed. May write a whole vector.
+template <typename T>
+JAXMASK_INLINE void CompressStore(T* out, Vec<T> values, Bits bits) {
+#if defined(JAXMASK_AVX512)
+  // In a register, as compress-to-memory is microcoded on Zen 4; merging, as the zeroing form has
+  // a false dependency on Zen 4 and 5.
+  const __m512i v = __m512i(values);
+  if constexpr (sizeof(T) == 1) Store(out, _mm512_mask_compress_epi8(v, bits, v));
+  if constexpr (sizeof(T) == 2) Store(out, _mm512_mask_compress_epi16(v, bits, v));
+  if constexpr (sizeof(T) == 4) Store(out, _mm512_mask_compress_epi32(v, bits, v));
+  if constexpr (sizeof(T) == 8) Store(out, _mm512_mask_compress_epi64(v, bits, v));
+#elif defined(JAXMASK_AVX2) || defined(JAXMASK_NEON)
+  using namespace shuffle;
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes<T>; i += kGroup<T>) {
+    const auto group = LoadAs<Group<T>>(reinterpret_cast<const T*>(&values) + i);
+    const Bits chosen = bits >> i & FirstBits(kGroup<T>);
+    Store(out, Apply<T, false>(group, group, chosen));
+    out += std::popcount(chosen);
+  }
+#else
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) {
+    Store(out, T{values[i]});
+    out += bits >> i & 1;
+  }
+#endif
+}
+
+// Writes `old` to `out`, with consecutive values of `source` in the chosen lanes. May read a whole
+// vector of `source`.
+template <typename T>
+JAXMASK_INLINE void ExpandStore(T* out, Vec<T> old, const T* source, Bits bits) {
+#if defined(JAXMASK_AVX512)
+  const __m512i x = __m512i(old), v = __m512i(Load(source));
+  if constexpr (sizeof(T) == 1) Store(out, _mm512_mask_expand_epi8(x, bits, v));
+  if constexpr (sizeof(T) == 2) Store(out, _mm512_mask_expand_epi16(x, bits, v));
+  if constexpr (sizeof(T) == 4) Store(out, _mm512_mask_expand_epi32(x, bits, v));
+  if constexpr (sizeof(T) == 8) Store(out, _mm512_mask_expand_epi64(x, bits, v));
+#elif defined(JAXMASK_AVX2) || defined(JAXMASK_NEON)
+  using namespace shuffle;
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes<T>; i += kGroup<T>) {
+    const auto group = LoadAs<Group<T>>(reinterpret_cast<const T*>(&old) + i);
+    const Bits chosen = bits >> i & FirstBits(kGroup<T>);
+    Store(out + i, Apply<T, true>(LoadAs<Group<T>>(source), group, chosen));
+    source += std::popcount(chosen);
+  }
+#else
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) {
+    const T chosen = bits >> i & 1;
+    Store(out + i, static_cast<T>(old[i] ^ ((old[i] ^ LoadAs<T>(source)) & -chosen)));
+    source += chosen;
+  }
+#endif
+}
+
+// Calls body(index) for each set bit, lowest first.
+template <typename Body>
+JAXMASK_INLINE void ForEachBit(Bits bits, Body body) {
+  for (; bits != 0; bits &= bits - 1) body(std::countr_zero(bits));
+}
+
+}  // namespace jaxmask::simd

@@ -1,0 +1,163 @@
+"""Checks and conversions that public functions apply to their arguments."""
+
+import functools
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import InconclusiveDimensionOperation
+
+# What a jitted body may be handed. NumPy arrays stay as they are, which saves a dispatch.
+Operand = Any
+
+Shape = tuple[int, ...]
+
+_INT32_MAX = np.iinfo(np.int32).max
+
+
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def is_static(length: Any) -> bool:
+    """False for the symbolic lengths of `jax.export`."""
+    return not jax.export.is_symbolic_dim(length)
+
+
+def surely_at_least(length: Any, other: Any) -> bool:
+    try:
+        return bool(length >= other)
+    except InconclusiveDimensionOperation:
+        return False
+
+
+@functools.cache
+def kind_of(dtype: Any) -> str:
+    """NumPy's letter for a dtype, also for JAX's narrow types; "?" for what is not a number."""
+    kinds = {"b": np.bool_, "i": np.signedinteger, "u": np.unsignedinteger, "f": np.floating}
+    kinds["c"] = np.complexfloating
+    return next((kind for kind, base in kinds.items() if jnp.issubdtype(dtype, base)), "?")
+
+
+def as_array(name: str, label: str, value: Any) -> Operand:
+    array = value
+    if not isinstance(value, np.ndarray | jax.Array):
+        has_tracer = any(map(is_traced, jax.tree.leaves(value)))
+        array = jnp.asarray(value) if has_tracer else np.asarray(value)
+    if kind_of(array.dtype) == "?":
+        raise TypeError(
+            f"{name}: {label} must be an array of numbers; got {type(value).__name__} "
+            f"with dtype {array.dtype}."
+        )
+    return array
+
+
+def as_mask(name: str, value: Any, label: str = "mask") -> Operand:
+    mask = as_array(name, label, value)
+    kind = kind_of(mask.dtype)
+    if kind not in "biu":
+        raise TypeError(
+            f"{name}: {label} must be bool or integer; got {mask.dtype}. Compare it first: "
+            f"`{label} != 0`, or `{label} < 0` for the blocked places of an additive mask."
+        )
+    # JAX would cut a 64-bit NumPy mask to 32 bits, and 2**32 would become false.
+    return mask != 0 if kind != "b" and isinstance(mask, np.ndarray) else mask
+
+
+def as_int(name: str, label: str, value: Any) -> int:
+    if not is_static(value):
+        return value
+    if isinstance(value, bool) or is_traced(value) or not hasattr(value, "__index__"):
+        raise TypeError(
+            f"{name}: {label} must be a Python int, known when the function is traced; "
+            f"got {value!r}."
+        )
+    return operator.index(value)
+
+
+def as_size(name: str, value: Any) -> int:
+    size = as_int(name, "size", value)
+    if is_static(size) and size < 0:
+        raise ValueError(f"{name}: size must not be negative; got {size}.")
+    return size
+
+
+def as_scalar_fill(name: str, value: Any, dtype: Any) -> Operand:
+    fill = as_fill(name, "fill_value", value, dtype)
+    if fill.ndim > 0:
+        raise ValueError(f"{name}: fill_value must be a scalar; got shape {fill.shape}.")
+    return fill
+
+
+def as_fill(name: str, label: str, value: Any, dtype: Any) -> Operand:
+    """A value to be stored as `dtype`. A concrete scalar that does not fit is refused."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if not isinstance(value, int | float | complex):
+        value = as_array(name, label, value)
+        if value.dtype == dtype:
+            return value
+        if value.ndim > 0 or is_traced(value):
+            if kind_of(value.dtype) == "c" and kind_of(dtype) != "c":
+                raise TypeError(f"{name}: a complex {label} cannot be stored as {dtype}.")
+            return value
+        value = value.item()
+    return _checked_scalar(name, label, value, repr(value), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _checked_scalar(name: str, label: str, value: Any, text: str, dtype: Any) -> np.ndarray:
+    """`text` is in the cache key because 0.0 == -0.0."""
+    kind = kind_of(dtype)
+    if kind in "fc":
+        low, high = float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+        fits = _float_holds(value.real, dtype) and _float_holds(value.imag or 1, dtype)
+    else:
+        low, high = (0, 1) if kind == "b" else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
+        fits = low <= value.real <= high and value.real == int(value.real)
+    if not fits or (value.imag != 0 and kind != "c"):
+        numbers = "numbers" if kind in "fc" else "whole numbers"
+        raise ValueError(
+            f"{name}: {label} {text} does not fit in {dtype}, which holds {numbers} from {low} to "
+            f"{high}. Pass a value in that range, or use a wider dtype."
+        )
+    number = value if kind == "c" else float(value.real) if kind == "f" else int(value.real)
+    return np.array(number).astype(dtype)
+
+
+def _float_holds(value: float, dtype: Any) -> bool:
+    """Rounding is fine. Turning a number into an infinity, a NaN or the type's limit is not."""
+    info = jnp.finfo(dtype)
+    if value != value or abs(value) == np.inf:
+        stored = float(np.array(value).astype(info.dtype))
+        return stored == value or (stored != stored and value != value)
+    # Compared before converting, since some narrow types saturate.
+    half_step = float(info.eps) * 2.0 ** (info.maxexp - 2)
+    if abs(value) - int(float(info.max)) >= half_step:
+        return False
+    return bool(np.isfinite(np.array(float(value)).astype(info.dtype)))
+
+
+def broadcast_shapes(name: str, **arrays: Operand) -> Shape:
+    try:
+        return jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except (TypeError, ValueError):
+        listed = ", ".join(f"{label} {array.shape}" for label, array in arrays.items())
+        raise ValueError(f"{name}: the shapes do not broadcast: {listed}.") from None
+
+
+def x64_enabled() -> bool:
+    return jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+
+
+def index_dtype(name: str, largest: int) -> np.dtype:
+    """int32, or int64 if that cannot hold `largest`."""
+    if not is_static(largest) or largest <= _INT32_MAX:
+        return np.dtype(np.int32)
+    if not x64_enabled():
+        raise ValueError(
+            f"{name}: {largest} positions cannot be indexed with 32-bit integers. Turn on "
+            "`jax_enable_x64`, or work on smaller pieces."
+        )
+    return np.dtype(np.int64)

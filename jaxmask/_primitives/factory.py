@@ -1,0 +1,202 @@
+"""What every primitive shares: impl, abstract eval, batching and the choice of lowering.
+
+All operands have the same number of leading batch axes, followed by their own core axes. A batch
+axis of size 1 is shared, so `vmap` over masks does not copy the source.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, xla
+from jax.sharding import PartitionSpec
+
+from jaxmask._arguments import Shape
+from jaxmask._kernels import Kernels, kernels_for
+from jaxmask._primitives.kernel_call import is_export, lower_kernel_call
+
+# None stands for every platform that has no kernels.
+PLATFORMS = ("cpu", "cuda", None)
+
+
+class Operator:
+    """A JAX primitive with a kernel of the same name and a jnp lowering.
+
+    Calling it binds the primitive and returns a list of results. Every call passes the keyword
+    `implementation`; the functions below get the other keywords.
+
+    Args:
+        name: the handler's name in ffi/handlers.
+        last_core_rank: the number of core axes of the last operand, which fixes the batch's rank.
+        results: from the operands' core shapes and dtypes to those of the results.
+        jnp_lowering: computes the results of one batch item.
+        attributes: the handler's attributes.
+        prefers_kernel: whether `implementation=None` should run the kernel, given the platform
+            and the operands' types.
+        in_place: whether the kernel can write its first result over its first operand. Pass that
+            operand in the user's own shape: XLA copies a buffer that is reshaped on the way.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        last_core_rank: int,
+        results: Callable[..., Sequence[tuple[Shape, Any]]],
+        jnp_lowering: Callable[..., Sequence[jax.Array]],
+        attributes: Callable[..., Mapping[str, Any]] = lambda **_: {},
+        prefers_kernel: Callable[..., bool] = lambda *_, **__: True,
+        in_place: bool = False,
+    ) -> None:
+        self.name = name
+        self._last_core_rank = last_core_rank
+        self._results = results
+        self._jnp_lowering = jnp_lowering
+        self._attributes = attributes
+        self._prefers_kernel = prefers_kernel
+        self._in_place = in_place
+
+        self.primitive = primitive = Primitive(f"jaxmask_{name}")
+        primitive.multiple_results = True
+        primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+        primitive.def_abstract_eval(self._abstract_eval)
+        batching.fancy_primitive_batchers[primitive] = self._batch
+        for platform in PLATFORMS:
+            rule = functools.partial(self._lower, platform)
+            # Not cacheable: whether to work in place depends on where the operand comes from.
+            mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+
+    def __call__(self, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+        return self.primitive.bind(*vary_alike(operands), **params)
+
+    def def_jvp(self, rule: Callable[..., Any]) -> None:
+        ad.primitive_jvps[self.primitive] = rule
+
+    def def_transpose(self, rule: Callable[..., Any]) -> None:
+        """`rule` may return cotangents for the whole batch; shared axes are summed here."""
+
+        def transpose(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
+            if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
+                return [None] * len(operands)
+            return [
+                _sum_to(cotangent, operand.aval) if cotangent is not None else None
+                for cotangent, operand in zip(
+                    rule(cotangents, *operands, **params), operands, strict=True
+                )
+            ]
+
+        ad.primitive_transposes[self.primitive] = transpose
+
+    def _batch_shape(self, avals: Sequence[Any]) -> Shape:
+        batch_rank = avals[-1].ndim - self._last_core_rank
+        return jnp.broadcast_shapes(*(aval.shape[:batch_rank] for aval in avals))
+
+    def _abstract_eval(
+        self, *avals: ShapedArray, implementation: str | None, **params: Any
+    ) -> list[ShapedArray]:
+        batch = self._batch_shape(avals)
+        cores = [jax.ShapeDtypeStruct(aval.shape[len(batch) :], aval.dtype) for aval in avals]
+        # Operators run on automatic mesh axes, so only the mesh and the varying axes carry over.
+        like = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0])
+        sharding = like.sharding.update(spec=PartitionSpec())
+        return [
+            like.update(shape=(*batch, *shape), dtype=dtype, weak_type=False, sharding=sharding)
+            for shape, dtype in self._results(*cores, **params)
+        ]
+
+    def _batch(
+        self, axis_data: Any, operands: Sequence[jax.Array], axes: Sequence[Any], **params: Any
+    ) -> tuple[list[jax.Array], list[int | None]]:
+        if all(axis is None for axis in axes):
+            results = self(*operands, **params)
+            return results, [None] * len(results)
+        fronted = [
+            lax.expand_dims(operand, [0]) if axis is None else jnp.moveaxis(operand, axis, 0)
+            for operand, axis in zip(operands, axes, strict=True)
+        ]
+        results = self(*fronted, **params)
+        return results, [0] * len(results)
+
+    def _lower(
+        self,
+        platform: str | None,
+        ctx: mlir.LoweringRuleContext,
+        *operands: Any,
+        implementation: str | None,
+        **params: Any,
+    ) -> Any:
+        kernels = self._choose_kernels(platform, ctx, implementation, params)
+        if kernels is None:
+            return mlir.lower_fun(self._map_jnp_lowering)(ctx, *operands, **params)
+        return lower_kernel_call(
+            ctx,
+            kernels.target(self.name),
+            operands,
+            batch=self._batch_shape(ctx.avals_in),
+            attributes=self._attributes(**params),
+            in_place=self._in_place,
+        )
+
+    def _choose_kernels(
+        self, platform: str | None, ctx: Any, implementation: str | None, params: Mapping[str, Any]
+    ) -> Kernels | None:
+        if implementation == "jnp":
+            return None
+        kernels = kernels_for(platform)
+        packed = [a.dtype for a in ctx.avals_in if jax.dtypes.itemsize_bits(a.dtype) < 8]
+        if is_export(ctx):
+            obstacle = "an exported module is plain StableHLO"
+        elif kernels is None and platform == "cuda":
+            obstacle = "jaxmask was built without CUDA (reinstall it with JAXMASK_CUDA=ON)"
+        elif kernels is None:
+            obstacle = f"there are no kernels for {ctx.module_context.platforms[0]}"
+        elif packed:
+            obstacle = f"there are no kernels for {packed[0]}"
+        elif implementation == "ffi" or self._prefers_kernel(platform, *ctx.avals_in, **params):
+            return kernels
+        else:
+            return None
+        if implementation == "ffi":
+            raise ValueError(
+                f"jaxmask cannot use implementation='ffi' here: {obstacle}. Pass "
+                "implementation=None or 'jnp'."
+            )
+        return None
+
+    def _map_jnp_lowering(self, *operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
+        batch = self._batch_shape(operands)
+        if not batch:
+            return self._jnp_lowering(*operands, **params)
+        axes = [0 if operand.shape[0] == batch[0] else None for operand in operands]
+        items = [o if axis == 0 else o[0] for o, axis in zip(operands, axes, strict=True)]
+        return jax.vmap(functools.partial(self._map_jnp_lowering, **params), axes)(*items)
+
+
+def aval_of(operand: Any) -> ShapedArray:
+    """The type of an operand of a transpose rule, whether it is known or not."""
+    return operand.aval if ad.is_undefined_primal(operand) else jax.typeof(operand)
+
+
+def varying_axes(array: Any) -> frozenset[Any]:
+    return jax.typeof(array).manual_axis_type.varying
+
+
+def vary_alike(operands: Sequence[jax.Array]) -> list[jax.Array]:
+    """Inside `shard_map`, makes every operand vary over the mesh axes that any of them does."""
+    union = frozenset().union(*map(varying_axes, operands))
+    return [
+        lax.pcast(operand, tuple(sorted(missing)), to="varying")
+        if (missing := union - varying_axes(operand))
+        else operand
+        for operand in operands
+    ]
+
+
+def _sum_to(cotangent: jax.Array, aval: ShapedArray) -> jax.Array:
+    shared = [axis for axis, size in enumerate(aval.shape) if size != cotangent.shape[axis]]
+    return jnp.sum(cotangent, shared, keepdims=True) if shared else cotangent

@@ -1,0 +1,155 @@
+"""count, locate, and the pair expand and compact, each of which is the other's transpose.
+
+    count(mask[N])                                -> ends[T]
+    expand(x[shape], mask[N], ends, source[M, R]) -> [shape]
+    compact(x[N, R], mask[N], ends)               -> [size, R]
+    locate(mask[N], ends)                         -> [size]
+
+`ends` holds the number of trues up to the end of each tile of the mask, so its last entry is their
+total. It is computed once and serves the check, the kernel and the gradient's kernel. A guard tied
+to it therefore also fires when only a gradient is asked for.
+
+expand sees `x` as [N, R], and gives its i-th true row `source[i]` while i < M. An empty `x` stands
+for zeros.
+
+compact packs the first `size` true rows and pads with zeros; locate packs their positions and pads
+with N.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import ad
+
+from jaxmask._arguments import Shape, is_static
+from jaxmask._primitives.factory import Operator, aval_of
+
+TILE = 4096  # must equal kMaskTile in ffi/common/masks.h
+
+
+def _tiles(length: int) -> int:
+    return max(-(-length // TILE), 1) if is_static(length) else 1
+
+
+def _count_jnp(mask: jax.Array, *, dtype: Any) -> list[jax.Array]:
+    tiles = _tiles(mask.size)
+    if tiles == 1:
+        return [jnp.sum(mask, dtype=dtype, keepdims=True)]
+    tiled = jnp.pad(mask, (0, tiles * TILE - mask.size)).reshape(tiles, TILE)
+    return [jnp.cumsum(jnp.sum(tiled, 1, dtype=dtype))]
+
+
+def _rank_trues(mask: jax.Array, ends: jax.Array, limit: int) -> tuple[jax.Array, jax.Array]:
+    """Each position's rank among the trues, and whether it is a true of rank below `limit`."""
+    ranks = jnp.cumsum(mask, dtype=ends.dtype) - 1
+    limit = jax.core.min_dim(limit, mask.size)
+    return ranks, mask & (ranks < jnp.minimum(ends[-1], jnp.asarray(limit, ends.dtype)))
+
+
+def _take_rows(rows: jax.Array, positions: jax.Array) -> jax.Array:
+    """`rows[positions]`, with any row at all where a position is out of range."""
+    if rows.shape[0] == 0:
+        return jnp.zeros((positions.size, rows.shape[1]), rows.dtype)
+    return rows.at[positions].get(mode="clip", wrap_negative_indices=False)
+
+
+def _expand_jnp(
+    x: jax.Array, mask: jax.Array, ends: jax.Array, source: jax.Array, *, shape: Shape
+) -> list[jax.Array]:
+    ranks, chosen = _rank_trues(mask, ends, source.shape[0])
+    old = jnp.zeros((), x.dtype) if x.size == 0 else x.reshape(mask.size, source.shape[1])
+    return [jnp.where(chosen[:, None], _take_rows(source, ranks), old).reshape(shape)]
+
+
+def _locate_jnp(mask: jax.Array, ends: jax.Array, *, size: int) -> list[jax.Array]:
+    ranks, chosen = _rank_trues(mask, ends, size)
+    padded = jnp.full(size, mask.size, ends.dtype)
+    places = jnp.where(chosen, ranks, jnp.asarray(size, ends.dtype))
+    return [padded.at[places].set(lax.iota(ends.dtype, mask.size), mode="drop")]
+
+
+def _compact_jnp(x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int) -> list[jax.Array]:
+    [positions] = _locate_jnp(mask, ends, size=size)
+    filled = lax.iota(ends.dtype, size) < ends[-1]
+    return [jnp.where(filled[:, None], _take_rows(x, positions), jnp.zeros((), x.dtype))]
+
+
+count = Operator(
+    "count",
+    last_core_rank=1,
+    results=lambda mask, *, dtype: [((_tiles(mask.size),), dtype)],
+    jnp_lowering=_count_jnp,
+)
+expand = Operator(
+    "expand",
+    last_core_rank=2,
+    results=lambda x, mask, ends, source, *, shape: [(shape, x.dtype)],
+    jnp_lowering=_expand_jnp,
+    in_place=True,
+)
+compact = Operator(
+    "compact",
+    last_core_rank=1,
+    results=lambda x, mask, ends, *, size: [((size, x.shape[1]), x.dtype)],
+    jnp_lowering=_compact_jnp,
+)
+locate = Operator(
+    "locate",
+    last_core_rank=1,
+    results=lambda mask, ends, *, size: [((size,), ends.dtype)],
+    jnp_lowering=_locate_jnp,
+)
+
+
+def _shared_zeros(mask: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
+    return jnp.zeros((1,) * (mask.ndim - 1) + shape, dtype)
+
+
+@expand.def_jvp
+def _expand_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+    (_, mask, ends, _), (x_dot, _, _, source_dot) = primals, tangents
+    [out] = expand(*primals, **params)
+    if isinstance(x_dot, ad.Zero):
+        x_dot = _shared_zeros(mask, (0,), out.dtype)
+    [out_dot] = expand(x_dot, mask, ends, ad.instantiate_zeros(source_dot), **params)
+    # The tangent lacks the batch axes that only `x` has.
+    return [out], [jnp.broadcast_to(out_dot, out.shape)]
+
+
+@expand.def_transpose
+def _expand_transpose(
+    cotangents: Sequence[Any],
+    x: Any,
+    mask: Any,
+    ends: Any,
+    source: Any,
+    shape: Shape,
+    **params: Any,
+) -> list[Any]:
+    [cotangent] = cotangents
+    size, width = aval_of(source).shape[-2:]
+    x_bar = source_bar = None
+    if ad.is_undefined_primal(x) and x.aval.size != 0:
+        zeros = _shared_zeros(mask, (size, width), cotangent.dtype)
+        [x_bar] = expand(cotangent, mask, ends, zeros, shape=shape, **params)
+    if ad.is_undefined_primal(source):
+        rows = cotangent.reshape(*cotangent.shape[: mask.ndim - 1], mask.shape[-1], width)
+        [source_bar] = compact(rows, mask, ends, size=size, **params)
+    return [x_bar, None, None, source_bar]
+
+
+@compact.def_jvp
+def _compact_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+    return compact(*primals, **params), compact(tangents[0], *primals[1:], **params)
+
+
+@compact.def_transpose
+def _compact_transpose(
+    cotangents: Sequence[Any], x: Any, mask: Any, ends: Any, *, size: int, **params: Any
+) -> list[Any]:
+    [cotangent] = cotangents
+    zeros = _shared_zeros(mask, (0,), cotangent.dtype)
+    return [*expand(zeros, mask, ends, cotangent, shape=x.aval.shape[-2:], **params), None, None]

@@ -1,0 +1,103 @@
+"""Brings a mask to the primitives' shape: one flag for each row of the data."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmask._arguments import Operand, Shape, index_dtype, is_traced, surely_at_least
+from jaxmask._options import Implementation
+from jaxmask._primitives.guard import after, guard
+from jaxmask._primitives.masks import compact, count, expand
+
+
+@dataclasses.dataclass(frozen=True)
+class RowMask:
+    """A flat, counted mask, each of whose entries stands for `width` adjacent elements."""
+
+    name: str  # the public function, for errors
+    flags: jax.Array
+    ends: jax.Array
+    width: int
+    implementation: Implementation | None
+
+    @classmethod
+    def of(cls, name: str, mask: jax.Array, width: int, implementation: Any) -> Self:
+        flags = mask.astype(bool).reshape(mask.size)
+        [ends] = count(flags, dtype=index_dtype(name, mask.size), implementation=implementation)
+        return cls(name, flags, ends, width, implementation)
+
+    @classmethod
+    def broadcast(
+        cls, name: str, mask: jax.Array, shape: Shape, packed_size: int, implementation: Any
+    ) -> Self:
+        """Broadcasts `mask` to `shape`, except along trailing axes, which become the rows.
+
+        Rows must also divide `packed_size`, the number of elements on the packed side.
+        """
+        mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
+        split, width = len(shape), 1
+        while split > 0 and mask.shape[split - 1] == 1:
+            wider = width * shape[split - 1]
+            if wider == 0 or packed_size % wider != 0:
+                break
+            split, width = split - 1, wider
+        flags = jnp.broadcast_to(mask, shape[:split] + mask.shape[split:])
+        return cls.of(name, flags, width, implementation)
+
+    @property
+    def trues(self) -> jax.Array:
+        return self.ends[-1]
+
+    def after(self, passed: jax.Array) -> Self:
+        return dataclasses.replace(self, ends=after(passed, self.ends))
+
+    def at_most(self, elements: int, complaint: str) -> Self:
+        """The same mask, checked to select no more than this many elements."""
+        total = self.flags.size * self.width
+        if surely_at_least(elements, total):
+            return self
+        if surely_at_least(total, 2**31):
+            selected, unit = self.trues, f"rows of {self.width} elements"
+        else:
+            selected, unit = self.trues * self.width, "elements"
+        message = f'{self.name}: the mask selects {{}} {unit}, but {complaint}, or mode="drop".'
+        return self.after(guard(self.trues > elements // self.width, message, selected))
+
+    def _split(self, array: jax.Array) -> jax.Array:
+        return array.reshape(array.size // self.width, self.width)
+
+    def place(self, x: jax.Array, source: jax.Array) -> jax.Array:
+        """`x`, with consecutive rows of `source` as its true rows."""
+        operands = x, self.flags, self.ends, self._split(source)
+        return expand(*operands, shape=x.shape, implementation=self.implementation)[0]
+
+    def select(self, x: jax.Array, size: int, fill: jax.Array | None) -> jax.Array:
+        """The true rows of `x`, padded to `size` rows with `fill`, or with zeros for None."""
+        [out] = compact(
+            self._split(x), self.flags, self.ends, size=size, implementation=self.implementation
+        )
+        if fill is None:
+            return out
+        filled = lax.iota(self.ends.dtype, size) < self.trues
+        return jnp.where(filled[:, None], out, fill.astype(x.dtype))
+
+
+def is_zero(fill: Operand | None) -> bool:
+    """Whether `fill` is known to be the padding that compact gives for nothing."""
+    return fill is None or (isinstance(fill, np.ndarray) and not any(fill.tobytes()))
+
+
+def concrete_count(name: str, mask: Operand) -> int:
+    if is_traced(mask):
+        raise TypeError(
+            f"{name}: the result's length depends on the mask's values, which are not known "
+            "under jit or vmap. Pass size=, an upper bound on that length."
+        )
+    if isinstance(mask, np.ndarray) or [d.platform for d in mask.devices()] == ["cpu"]:
+        return int(np.count_nonzero(np.asarray(mask)))
+    with jax.ensure_compile_time_eval():
+        return int(jnp.sum(mask.astype(bool), dtype=index_dtype(name, mask.size)))

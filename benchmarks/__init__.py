@@ -1,0 +1,1 @@
+"""`python -m benchmarks` times jaxmask beside its peers. docs/performance.md has the method."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchmarks.workload import Case, Function
-from benchmarks.workloads import masks
+from benchmarks.workloads import masks, order
 
 M = 2**20
 LEVEL = 0.9
@@ -33,7 +33,38 @@ CASES = [
     case("nonzero 1M", None, masks.nonzero, M),
     case("nonzero (1024, 1024)", None, masks.nonzero, (1024, 1024)),
     case("masked_fill attention", LEVEL, masks.masked_fill, (2, 8, 512, 512), (512, 512)),
+    case("median 1M", 4, order.median, M),
+    case("median 16M", 4, order.median, 16 * M),
+    case("median 4M", 4, order.median, 4 * M),
+    case("median 4M, five values", 2, order.median, 4 * M, pattern="five values"),
+    case("median 4M, sorted", 2, order.median, 4 * M, pattern="sorted"),
+    case("median 4M, periodic", 2, order.median, 4 * M, pattern="periodic"),
+    case("median 4M, equal", 2, order.median, 4 * M, pattern="equal"),
+    case("median 4M bfloat16", 4, order.median, 4 * M, dtype="bfloat16"),
+    case("median 4M float64", 4, order.median, 4 * M, dtype="float64"),
+    case("median 4M int32", 4, order.median, 4 * M, dtype="int32"),
+    case("median 4M int8", 4, order.median, 4 * M, dtype="int8"),
+    case("median 4M, where", 4, order.masked_median, 1, 4 * M),
+    case("nanmedian 4M", 4, order.masked_median, 1, 4 * M, skip_nan=True),
+    case("median rows (4096, 1024)", 2, order.median, (4096, 1024)),
+    case("median rows (16384, 200)", 2, order.median, (16384, 200)),
+    case("median rows (65536, 64)", 2, order.median, (65536, 64)),
+    case("median rows (65536, 64), where", 2, order.masked_median, 65536, 64),
+    case("median rows (262144, 9)", 4, order.median, (262144, 9)),
+    case("median columns (32, 131072)", 4, order.median, (32, 131072), 0),
+    case("median columns (4096, 1024)", 2, order.median, (4096, 1024), 0),
+    case("median columns (1M, 3)", 2, order.median, (M, 3), 0),
+    case("kthvalue (32, 131072)", 4, order.kthvalue, (32, 131072)),
+    case("quantile, 5 of 4M", 4, order.quantile, 4 * M, 5),
+    case("quantile, 50,000 of 100,000", None, order.quantile, 100_000, 50_000),
+    case("topk 50 of (32, 131072)", 2, order.topk, (32, 131072), 50),
+    case("topk 50 of (32, 131072), ascending", 2, order.topk, (32, 131072), 50, "sorted"),
+    case("topk 8 of (8192, 256)", 2, order.topk, (8192, 256), 8),
+    case("topk_mask 50 of (32, 131072)", 2, order.topk_mask, (32, 131072), 50),
     # Well beyond an H100's 50 MB of L2.
     gpu_case("masked_scatter 128M", 2.5, masks.masked_scatter, 128 * M),
     gpu_case("masked_select 128M", 2.5, masks.masked_select, 128 * M),
+    gpu_case("median 64M", 10, order.median, 64 * M),
+    gpu_case("kthvalue (512, 131072)", 2, order.kthvalue, (512, 131072)),
+    gpu_case("topk_mask 50 of (512, 131072)", 2, order.topk_mask, (512, 131072), 50),
 ]

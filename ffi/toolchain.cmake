@@ -20,8 +20,9 @@ find_package(nanobind CONFIG REQUIRED PATHS "${NANOBIND_DIR}/cmake" NO_DEFAULT_P
 set(FFI_DIR "${CMAKE_CURRENT_LIST_DIR}")
 include_directories("${FFI_DIR}")
 include_directories(SYSTEM "${JAXLIB_DIR}/include")
-# No fused multiply-add: every instruction set must round alike.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-ffp-contract=off>")
+# No fused multiply-add: every instruction set must round alike. Kernels view one buffer as
+# several types.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-ffp-contract=off;-fno-strict-aliasing>")
 
 file(GLOB HANDLER_SOURCES CONFIGURE_DEPENDS "${FFI_DIR}/handlers/*.cc")
 file(GLOB CPU_SOURCES CONFIGURE_DEPENDS "${FFI_DIR}/cpu/*.cc")

@@ -67,7 +67,7 @@ def as_mask(name: str, value: Any, label: str = "mask") -> Operand:
 
 
 def as_int(name: str, label: str, value: Any) -> int:
-    if not is_static(value):
+    if type(value) is int or not is_static(value):
         return value
     if isinstance(value, bool) or is_traced(value) or not hasattr(value, "__index__"):
         raise TypeError(
@@ -75,6 +75,46 @@ def as_int(name: str, label: str, value: Any) -> int:
             f"got {value!r}."
         )
     return operator.index(value)
+
+
+def as_axis(name: str, axis: Any, rank: int) -> int:
+    axis = as_int(name, "axis", axis)
+    if not -rank <= axis < rank:
+        raise ValueError(
+            f"{name}: axis {axis} is out of range for an array of rank {rank}. It must be in "
+            f"[{-rank}, {rank})."
+        )
+    return axis % rank
+
+
+def as_integers(name: str, label: str, value: Any) -> Operand:
+    array = as_array(name, label, value)
+    if isinstance(value, list | tuple) and array.size == 0:
+        return array.astype(np.int32)
+    if kind_of(array.dtype) not in "iu":
+        raise TypeError(f"{name}: {label} must be integers; got {array.dtype}.")
+    if isinstance(array, np.ndarray) and array.itemsize == 8 and not x64_enabled():
+        # JAX would wrap these around, and a bad value could become a good one.
+        low = 0 if array.dtype.kind == "u" else -_INT32_MAX - 1
+        return array.clip(low, _INT32_MAX).astype(np.int32)
+    return array
+
+
+def widened(integers: jax.Array, dtype: Any) -> jax.Array:
+    """The same integers as a signed type at least as wide as `dtype`, saturating."""
+    wide = np.dtype(f"int{8 * max(integers.dtype.itemsize, np.dtype(dtype).itemsize)}")
+    if kind_of(integers.dtype) == "u" and integers.dtype.itemsize == wide.itemsize:
+        integers = jnp.minimum(integers, np.array(np.iinfo(wide).max, integers.dtype))
+    return integers.astype(wide)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(own in (1, wanted) for own, wanted in pairs)
+
+
+def at_rank(array: jax.Array, rank: int) -> jax.Array:
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
 def as_size(name: str, value: Any) -> int:

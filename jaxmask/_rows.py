@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmask._arguments import Operand, Shape, index_dtype, is_traced, surely_at_least
+from jaxmask._arguments import Operand, Shape, at_rank, index_dtype, is_traced, surely_at_least
 from jaxmask._options import Implementation
 from jaxmask._primitives.guard import after, guard
 from jaxmask._primitives.masks import compact, count, expand
@@ -38,7 +38,7 @@ class RowMask:
 
         Rows must also divide `packed_size`, the number of elements on the packed side.
         """
-        mask = mask.reshape((1,) * (len(shape) - mask.ndim) + mask.shape)
+        mask = at_rank(mask, len(shape))
         split, width = len(shape), 1
         while split > 0 and mask.shape[split - 1] == 1:
             wider = width * shape[split - 1]

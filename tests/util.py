@@ -94,3 +94,29 @@ def assert_vmap_matches(function, reference, in_axes, *batches):
     expected = jax.tree.leaves(loop(reference, in_axes, *arguments))
     for got, wanted in zip(actual, expected, strict=True):
         assert_equal(got, wanted)
+
+
+def awkward_rows(rng, shape, axis, dtype):
+    """Random bits, heavy ties, plain numbers, sorted both ways, periodic, and constant or NaN."""
+    dtype = jnp.dtype(dtype)
+    is_integer = dtype.kind in "biu"
+    bits = random_bits(rng, shape, dtype)
+    if is_integer:
+        limits = [0, 1] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        few, plain = np.array([*limits, 0, 1], dtype), bits >> 3 if dtype.kind != "b" else bits
+        constant = few[1]
+    else:
+        few, plain = np.array([-0.0, 0.0, 1, -2]).astype(dtype), normal(rng, shape, dtype)
+        constant = np.array(np.nan).astype(dtype)
+    ascending = np.take_along_axis(plain, np.argsort(plain.astype(float), axis), axis)
+    periodic = np.take(plain, np.arange(shape[axis]) % 16, axis)
+    ties = few[rng.integers(4, size=shape)]
+    return [
+        bits,
+        ties,
+        plain,
+        ascending,
+        np.flip(ascending, axis),
+        periodic,
+        np.full(shape, constant),
+    ]

@@ -54,27 +54,38 @@ struct Operand {
   }
 };
 
+// Element i of an array of `width`-byte elements, sign-extended.
+JAXMASK_INLINE int64_t LoadBits(const void* data, int64_t i, int width) {
+  return width == 4   ? static_cast<const int32_t*>(data)[i]
+         : width == 8 ? static_cast<const int64_t*>(data)[i]
+         : width == 2 ? static_cast<const int16_t*>(data)[i]
+                      : static_cast<const int8_t*>(data)[i];
+}
+
+JAXMASK_INLINE void StoreBits(void* data, int64_t i, int width, int64_t bits) {
+  if (width == 4) {
+    static_cast<int32_t*>(data)[i] = static_cast<int32_t>(bits);
+  } else if (width == 8) {
+    static_cast<int64_t*>(data)[i] = bits;
+  } else if (width == 2) {
+    static_cast<int16_t*>(data)[i] = static_cast<int16_t>(bits);
+  } else {
+    static_cast<int8_t*>(data)[i] = static_cast<int8_t>(bits);
+  }
+}
+
 // One item of an int32 or int64 operand, for loops too cold to be worth a template.
 class Integers {
  public:
   JAXMASK_INLINE Integers(const Operand& operand, int64_t position)
-      : data_(operand.Item(position)), wide_(operand.width == 8) {}
+      : data_(operand.Item(position)), width_(operand.width) {}
 
-  JAXMASK_INLINE int64_t operator[](int64_t i) const {
-    return wide_ ? reinterpret_cast<int64_t*>(data_)[i] : reinterpret_cast<int32_t*>(data_)[i];
-  }
-
-  JAXMASK_INLINE void Set(int64_t i, int64_t value) const {
-    if (wide_) {
-      reinterpret_cast<int64_t*>(data_)[i] = value;
-    } else {
-      reinterpret_cast<int32_t*>(data_)[i] = static_cast<int32_t>(value);
-    }
-  }
+  JAXMASK_INLINE int64_t operator[](int64_t i) const { return LoadBits(data_, i, width_); }
+  JAXMASK_INLINE void Set(int64_t i, int64_t value) const { StoreBits(data_, i, width_, value); }
 
  private:
   std::byte* data_;
-  bool wide_;
+  int width_;
 };
 
 // Calls `body` with an unsigned integer of that many bytes. False if there is no such type.

@@ -23,6 +23,12 @@ class Device {
   Device(std::function<int64_t()> threads, Schedule schedule)
       : threads_(std::move(threads)), schedule_(std::move(schedule)) {}
 
+  // For work that is already one task of many.
+  static const Device& Serial() {
+    static const Device serial([] { return 1; }, nullptr);
+    return serial;
+  }
+
   int64_t threads() const { return std::max<int64_t>(threads_(), 1); }
 
   // Runs body(0) ... body(tasks - 1) and rethrows the first exception.

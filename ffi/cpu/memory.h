@@ -26,16 +26,44 @@ inline void PreferHugePages(const Operand& result) {
   PreferHugePages(result.data, result.items * result.item_bytes);
 }
 
+// A growing, uninitialized buffer. Whole vectors may be read and written at its end.
+template <typename T>
+class Scratch {
+ public:
+  // Does not keep the contents.
+  T* Reserve(int64_t count) {
+    if (count > capacity_) {
+      const int64_t bytes = count * sizeof(T) + 2 * kLine;
+      storage_.reset(new std::byte[bytes]);
+      PreferHugePages(storage_.get(), bytes);
+      capacity_ = count;
+    }
+    return data();
+  }
+
+  T* data() const {
+    return reinterpret_cast<T*>(storage_.get() +
+                                -reinterpret_cast<uintptr_t>(storage_.get()) % kLine);
+  }
+
+ private:
+  static constexpr int kLine = 64;
+  std::unique_ptr<std::byte[]> storage_;
+  int64_t capacity_ = -1;
+};
+
 // How far ahead of a stream to prefetch. The hardware's own prefetcher stops at every 4 KiB page.
 inline constexpr int64_t kPrefetchBytes = 2048;
 
-// Prefetches the part of a stream that lies kPrefetchBytes after these `bytes`. Never faults.
+// The address need not be valid.
+JAXMASK_INLINE void PrefetchAt(const void* data, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset));
+}
+
+// Prefetches the part of a stream that lies kPrefetchBytes after these `bytes`.
 JAXMASK_INLINE void PrefetchAhead(const void* data, int bytes) {
 #pragma GCC unroll 8
-  for (int i = 0; i < bytes; i += 64) {
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + kPrefetchBytes + i));
-  }
+  for (int i = 0; i < bytes; i += 64) PrefetchAt(data, kPrefetchBytes + i);
 }
 
 // memcpy for a run that is often too short to be worth the call.

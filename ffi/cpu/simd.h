@@ -122,6 +122,121 @@ JAXMASK_INLINE Bits ToBits(V truth) {
 #endif
 }
 
+// ToBits(a < b) and ToBits(a == b) for signed lanes, which AVX-512 does in one step.
+template <bool kLess, typename V>
+JAXMASK_INLINE Bits CompareBits(V a, V b) {
+#if defined(JAXMASK_AVX512)
+  constexpr int kTest = kLess ? _MM_CMPINT_LT : _MM_CMPINT_EQ;
+  if constexpr (sizeof(Lane<V>) == 2) return _mm512_cmp_epi16_mask(__m512i(a), __m512i(b), kTest);
+  if constexpr (sizeof(Lane<V>) == 4) return _mm512_cmp_epi32_mask(__m512i(a), __m512i(b), kTest);
+  if constexpr (sizeof(Lane<V>) == 8) return _mm512_cmp_epi64_mask(__m512i(a), __m512i(b), kTest);
+#endif
+  return ToBits(kLess ? a < b : a == b);
+}
+
+template <typename V>
+JAXMASK_INLINE Bits LessBits(V a, V b) {
+  return CompareBits<true>(a, b);
+}
+
+template <typename V>
+JAXMASK_INLINE Bits EqualBits(V a, V b) {
+  return CompareBits<false>(a, b);
+}
+
+template <typename V>
+JAXMASK_INLINE V Min(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <typename V>
+JAXMASK_INLINE V Max(V a, V b) {
+  return a < b ? b : a;
+}
+
+// Combines all lanes, pairwise.
+template <typename V, typename Combine>
+JAXMASK_INLINE Lane<V> Reduce(V v, Combine combine) {
+  constexpr int kCount = sizeof(V) / sizeof(Lane<V>);
+  if constexpr (kCount == 2) {
+    return combine(v[0], v[1]);
+  } else {
+    const auto halves = std::bit_cast<std::array<Vec<Lane<V>, kCount / 2>, 2>>(v);
+    return Reduce(combine(halves[0], halves[1]), combine);
+  }
+}
+
+template <typename V>
+JAXMASK_INLINE Lane<V> ReduceMin(V v) {
+  return Reduce(v, [](auto a, auto b) { return Min(a, b); });
+}
+
+// A vector's worth of From, each sign-extended to T.
+template <typename T, typename From>
+JAXMASK_INLINE Vec<T> LoadWidened(const From* from) {
+  // GCC widens by more than twice one lane at a time.
+#if defined(JAXMASK_AVX512)
+  if constexpr (sizeof(From) == 1 && sizeof(T) == 2) {
+    return Vec<T>(_mm512_cvtepi8_epi16(LoadAs<__m256i>(from)));
+  } else if constexpr (sizeof(From) == 1 && sizeof(T) == 4) {
+    return Vec<T>(_mm512_maskz_cvtepi8_epi32(-1, LoadAs<__m128i>(from)));
+  } else if constexpr (sizeof(From) == 1 && sizeof(T) == 8) {
+    return Vec<T>(_mm512_maskz_cvtepi8_epi64(-1, _mm_loadu_si64(from)));
+  }
+#elif defined(JAXMASK_AVX2)
+  if constexpr (sizeof(From) == 1 && sizeof(T) == 4) {
+    return Vec<T>(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+  } else if constexpr (sizeof(From) == 1 && sizeof(T) == 8) {
+    return Vec<T>(_mm256_cvtepi8_epi64(_mm_cvtsi32_si128(LoadAs<int>(from))));
+  }
+#endif
+  return __builtin_convertvector(LoadAs<Vec<From, kLanes<T>>>(from), Vec<T>);
+}
+
+// Interleaves the lower (kHalf = 0) or upper (1) halves of two vectors.
+template <int kHalf, typename V>
+JAXMASK_INLINE V Zip(V a, V b) {
+  constexpr int kCount = kLanes<Lane<V>>;
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, (kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...);
+#else
+    return __builtin_shuffle(a, b, V{(kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...});
+#endif
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
+// Transposes a square of kLanes<T> vectors, and stores the first `count` of the result.
+template <typename T>
+void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t count) {
+  constexpr int kCount = kLanes<T>;
+  Vec<T> square[2][kCount];
+#pragma GCC unroll 32
+  for (int i = 0; i < kCount; ++i) square[0][i] = Load(from + i * from_stride);
+  constexpr int kRounds = std::countr_zero(unsigned{kCount});
+#pragma GCC unroll 5
+  for (int round = 0; round < kRounds; ++round) {
+    const Vec<T>* old = square[round % 2];
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount / 2; ++i) {
+      square[1 - round % 2][2 * i] = Zip<0>(old[i], old[i + kCount / 2]);
+      square[1 - round % 2][2 * i + 1] = Zip<1>(old[i], old[i + kCount / 2]);
+    }
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < kCount; ++i) {
+    if (i < count) Store(to + i * to_stride, square[kRounds % 2][i]);
+  }
+}
+
+// Calls body(i, vector, the lanes that are within `count`). Reads up to a vector past the end.
+template <typename T, typename Body>
+JAXMASK_INLINE void ForEachVector(const T* data, int64_t count, Body body) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) body(i, Load(data + i), FirstBits(kLanes<T>));
+  if (i < count) body(i, Load(data + i), FirstBits(count - i));
+}
+
 // Which of `count` <= 64 mask bytes are nonzero.
 JAXMASK_INLINE Bits MaskBits(const uint8_t* mask, int64_t count = 64) {
   Bits bits = 0;

@@ -70,6 +70,15 @@ __device__ __forceinline__ T WarpInclusiveSum(T value) {
   return value;
 }
 
+// Every lane gets the sum.
+__device__ __forceinline__ int WarpSum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kAllLanes, value);
+#else
+  return __shfl_sync(kAllLanes, WarpInclusiveSum(value), kWarp - 1);
+#endif
+}
+
 template <typename T>
 struct Prefix {
   T before;  // the sum over earlier threads
@@ -96,8 +105,8 @@ __device__ __forceinline__ Prefix<T> BlockPrefixSum(T value) {
   return prefix;
 }
 
-// Splits `count` elements at `data` among `threads` threads: many(i) takes the aligned vector at
-// element i, and one(i) an element before the first or after the last of those.
+// Splits `count` elements at `data` among `threads` threads: many(i, vector) takes the aligned
+// vector at element i, and one(i) an element before the first or after the last of those.
 template <typename T, typename One, typename Many>
 __device__ __forceinline__ void ForEachAligned(const T* data, int count, int thread, int threads,
                                                One one, Many many) {
@@ -105,8 +114,20 @@ __device__ __forceinline__ void ForEachAligned(const T* data, int count, int thr
   const int head = min(count, (kVectorBytes - Misalignment(data)) % kVectorBytes / int{sizeof(T)});
   const int tail = head + (count - head) / kSize * kSize;
   if (thread < head) one(thread);
-#pragma unroll 4
-  for (int i = head + thread * kSize; i < tail; i += threads * kSize) many(i);
+  // Several loads are in flight before the first is used.
+  constexpr int kInFlight = sizeof(T) < 4 ? 2 : 4;
+  const int stride = threads * kSize;
+  for (int first = head + thread * kSize; first < tail; first += kInFlight * stride) {
+    Vector<T> vectors[kInFlight] = {};
+#pragma unroll
+    for (int v = 0; v < kInFlight; ++v) {
+      if (first + v * stride < tail) vectors[v] = LoadVector(data + first + v * stride);
+    }
+#pragma unroll
+    for (int v = 0; v < kInFlight; ++v) {
+      if (first + v * stride < tail) many(first + v * stride, vectors[v]);
+    }
+  }
   if (tail + thread < count) one(tail + thread);
 }
 

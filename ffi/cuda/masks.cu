@@ -18,8 +18,9 @@ constexpr int kScanItems = Tuned(16, 1);
 // small input more blocks.
 constexpr int64_t kSliceBytes = Tuned(64 << 10, 16 << 10);
 
-__device__ __forceinline__ unsigned NonzeroBytes(const uint8_t* aligned) {
-  const auto words = LoadVector(reinterpret_cast<const uint32_t*>(aligned));
+__device__ __forceinline__ unsigned NonzeroBytes(const Vector<uint8_t>& flags) {
+  Vector<uint32_t> words;
+  memcpy(&words, &flags, kVectorBytes);
   unsigned bits = 0;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -40,9 +41,9 @@ __global__ void __launch_bounds__(kThreads) CountKernel(TiledMask mask) {
     int count = 0;
     ForEachAligned(
         flags, rows.size(), LaneId(), kWarp, [&](int j) { count += flags[j] != 0; },
-        [&](int j) { count += __popc(NonzeroBytes(flags + j)); });
-    count = WarpInclusiveSum(count);
-    if (LaneId() == kWarp - 1) Integers(mask.ends, item).Set(tile, count);
+        [&](int, const Vector<uint8_t>& vector) { count += __popc(NonzeroBytes(vector)); });
+    count = WarpSum(count);
+    if (LaneId() == 0) Integers(mask.ends, item).Set(tile, count);
   }
 }
 
@@ -83,7 +84,7 @@ class RankedTile {
     const uint8_t* flags = mask.flags.Item<uint8_t>(item) + first_row;
     unsigned bits = 0;
     if (begin + kGroup <= rows && Misalignment(flags) == 0) {
-      bits = NonzeroBytes(flags + begin);
+      bits = NonzeroBytes(LoadVector(flags + begin));
     } else {
       for (int i = 0; i < min(kGroup, rows - begin); ++i) bits |= (flags[begin + i] != 0) << i;
     }
@@ -128,7 +129,7 @@ template <typename T>
 __device__ __forceinline__ void BlockCopy(T* to, const T* from, int count) {
   ForEachAligned(
       from, count, Thread(), kThreads, [&](int i) { to[i] = from[i]; },
-      [&](int i) { StoreVector(to + i, LoadVector(from + i)); });
+      [&](int i, const Vector<T>& vector) { StoreVector(to + i, vector); });
 }
 
 // Vectors that each thread holds of a full tile.

@@ -5,6 +5,7 @@ axis of size 1 is shared, so `vmap` over masks does not copy the source.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from jax.sharding import PartitionSpec
 
 from jaxmask._arguments import Shape
 from jaxmask._kernels import Kernels, kernels_for
-from jaxmask._primitives.kernel_call import is_export, lower_kernel_call
+from jaxmask._primitives.kernel_call import is_export, is_partitioned, lower_kernel_call
 
 # None stands for every platform that has no kernels.
 PLATFORMS = ("cpu", "cuda", None)
@@ -32,10 +33,11 @@ class Operator:
 
     Args:
         name: the handler's name in ffi/handlers.
-        last_core_rank: the number of core axes of the last operand, which fixes the batch's rank.
+        batch_rank: the number of batch axes, given the operands.
         results: from the operands' core shapes and dtypes to those of the results.
-        jnp_lowering: computes the results of one batch item.
-        attributes: the handler's attributes.
+        jnp_lowering: computes the results of one batch item. If it has a keyword `partitioned`,
+            that tells it whether the core axes may be sharded.
+        attributes: the handler's attributes, given the operands' types.
         prefers_kernel: whether `implementation=None` should run the kernel, given the platform
             and the operands' types.
         in_place: whether the kernel can write its first result over its first operand. Pass that
@@ -46,15 +48,15 @@ class Operator:
         self,
         name: str,
         *,
-        last_core_rank: int,
+        batch_rank: Callable[..., int],
         results: Callable[..., Sequence[tuple[Shape, Any]]],
         jnp_lowering: Callable[..., Sequence[jax.Array]],
-        attributes: Callable[..., Mapping[str, Any]] = lambda **_: {},
+        attributes: Callable[..., Mapping[str, Any]] = lambda *_, **__: {},
         prefers_kernel: Callable[..., bool] = lambda *_, **__: True,
         in_place: bool = False,
     ) -> None:
         self.name = name
-        self._last_core_rank = last_core_rank
+        self._batch_rank = batch_rank
         self._results = results
         self._jnp_lowering = jnp_lowering
         self._attributes = attributes
@@ -65,7 +67,7 @@ class Operator:
         primitive.multiple_results = True
         primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
         primitive.def_abstract_eval(self._abstract_eval)
-        batching.fancy_primitive_batchers[primitive] = self._batch
+        batching.fancy_primitive_batchers[primitive] = self.batch
         for platform in PLATFORMS:
             rule = functools.partial(self._lower, platform)
             # Not cacheable: whether to work in place depends on where the operand comes from.
@@ -92,14 +94,14 @@ class Operator:
 
         ad.primitive_transposes[self.primitive] = transpose
 
-    def _batch_shape(self, avals: Sequence[Any]) -> Shape:
-        batch_rank = avals[-1].ndim - self._last_core_rank
+    def _batch_shape(self, avals: Sequence[Any], params: Mapping[str, Any]) -> Shape:
+        batch_rank = self._batch_rank(*avals, **params)
         return jnp.broadcast_shapes(*(aval.shape[:batch_rank] for aval in avals))
 
     def _abstract_eval(
         self, *avals: ShapedArray, implementation: str | None, **params: Any
     ) -> list[ShapedArray]:
-        batch = self._batch_shape(avals)
+        batch = self._batch_shape(avals, params)
         cores = [jax.ShapeDtypeStruct(aval.shape[len(batch) :], aval.dtype) for aval in avals]
         # Operators run on automatic mesh axes, so only the mesh and the varying axes carry over.
         like = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0])
@@ -109,7 +111,7 @@ class Operator:
             for shape, dtype in self._results(*cores, **params)
         ]
 
-    def _batch(
+    def batch(
         self, axis_data: Any, operands: Sequence[jax.Array], axes: Sequence[Any], **params: Any
     ) -> tuple[list[jax.Array], list[int | None]]:
         if all(axis is None for axis in axes):
@@ -132,13 +134,15 @@ class Operator:
     ) -> Any:
         kernels = self._choose_kernels(platform, ctx, implementation, params)
         if kernels is None:
+            if "partitioned" in inspect.signature(self._jnp_lowering).parameters:
+                params["partitioned"] = is_partitioned(ctx)
             return mlir.lower_fun(self._map_jnp_lowering)(ctx, *operands, **params)
         return lower_kernel_call(
             ctx,
             kernels.target(self.name),
             operands,
-            batch=self._batch_shape(ctx.avals_in),
-            attributes=self._attributes(**params),
+            batch=self._batch_shape(ctx.avals_in, params),
+            attributes=self._attributes(*ctx.avals_in, **params),
             in_place=self._in_place,
         )
 
@@ -169,7 +173,7 @@ class Operator:
         return None
 
     def _map_jnp_lowering(self, *operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
-        batch = self._batch_shape(operands)
+        batch = self._batch_shape(operands, params)
         if not batch:
             return self._jnp_lowering(*operands, **params)
         axes = [0 if operand.shape[0] == batch[0] else None for operand in operands]
@@ -184,6 +188,11 @@ def aval_of(operand: Any) -> ShapedArray:
 
 def varying_axes(array: Any) -> frozenset[Any]:
     return jax.typeof(array).manual_axis_type.varying
+
+
+def shared_zeros(batch_rank: int, shape: Shape, dtype: Any) -> jax.Array:
+    """An operand that is the same zeros for the whole batch."""
+    return jnp.zeros((1,) * batch_rank + shape, dtype)
 
 
 def vary_alike(operands: Sequence[jax.Array]) -> list[jax.Array]:

@@ -25,7 +25,7 @@ from jax import lax
 from jax.interpreters import ad
 
 from jaxmask._arguments import Shape, is_static
-from jaxmask._primitives.factory import Operator, aval_of
+from jaxmask._primitives.factory import Operator, aval_of, shared_zeros
 
 TILE = 4096  # must equal kMaskTile in ffi/common/masks.h
 
@@ -79,33 +79,29 @@ def _compact_jnp(x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int) -
 
 count = Operator(
     "count",
-    last_core_rank=1,
+    batch_rank=lambda mask, **_: mask.ndim - 1,
     results=lambda mask, *, dtype: [((_tiles(mask.size),), dtype)],
     jnp_lowering=_count_jnp,
 )
 expand = Operator(
     "expand",
-    last_core_rank=2,
+    batch_rank=lambda x, mask, *_, **__: mask.ndim - 1,
     results=lambda x, mask, ends, source, *, shape: [(shape, x.dtype)],
     jnp_lowering=_expand_jnp,
     in_place=True,
 )
 compact = Operator(
     "compact",
-    last_core_rank=1,
+    batch_rank=lambda x, mask, ends, **_: mask.ndim - 1,
     results=lambda x, mask, ends, *, size: [((size, x.shape[1]), x.dtype)],
     jnp_lowering=_compact_jnp,
 )
 locate = Operator(
     "locate",
-    last_core_rank=1,
+    batch_rank=lambda mask, ends, **_: mask.ndim - 1,
     results=lambda mask, ends, *, size: [((size,), ends.dtype)],
     jnp_lowering=_locate_jnp,
 )
-
-
-def _shared_zeros(mask: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
-    return jnp.zeros((1,) * (mask.ndim - 1) + shape, dtype)
 
 
 @expand.def_jvp
@@ -113,7 +109,7 @@ def _expand_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) 
     (_, mask, ends, _), (x_dot, _, _, source_dot) = primals, tangents
     [out] = expand(*primals, **params)
     if isinstance(x_dot, ad.Zero):
-        x_dot = _shared_zeros(mask, (0,), out.dtype)
+        x_dot = shared_zeros(mask.ndim - 1, (0,), out.dtype)
     [out_dot] = expand(x_dot, mask, ends, ad.instantiate_zeros(source_dot), **params)
     # The tangent lacks the batch axes that only `x` has.
     return [out], [jnp.broadcast_to(out_dot, out.shape)]
@@ -133,7 +129,7 @@ def _expand_transpose(
     size, width = aval_of(source).shape[-2:]
     x_bar = source_bar = None
     if ad.is_undefined_primal(x) and x.aval.size != 0:
-        zeros = _shared_zeros(mask, (size, width), cotangent.dtype)
+        zeros = shared_zeros(mask.ndim - 1, (size, width), cotangent.dtype)
         [x_bar] = expand(cotangent, mask, ends, zeros, shape=shape, **params)
     if ad.is_undefined_primal(source):
         rows = cotangent.reshape(*cotangent.shape[: mask.ndim - 1], mask.shape[-1], width)
@@ -151,5 +147,5 @@ def _compact_transpose(
     cotangents: Sequence[Any], x: Any, mask: Any, ends: Any, *, size: int, **params: Any
 ) -> list[Any]:
     [cotangent] = cotangents
-    zeros = _shared_zeros(mask, (0,), cotangent.dtype)
+    zeros = shared_zeros(mask.ndim - 1, (0,), cotangent.dtype)
     return [*expand(zeros, mask, ends, cotangent, shape=x.aval.shape[-2:], **params), None, None]

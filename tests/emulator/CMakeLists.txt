@@ -13,4 +13,4 @@ nanobind_add_module(_emulator NOMINSIZE NOSTRIP
 target_include_directories(_emulator BEFORE PRIVATE .)
 # A fortified longjmp refuses to change stacks.
 target_compile_options(_emulator PRIVATE
-  -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -Wno-unknown-pragmas)
+  -O1 -U_FORTIFY_SOURCE -Wno-unknown-pragmas)

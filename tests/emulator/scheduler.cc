@@ -146,6 +146,13 @@ void Trap(const char* reason) {
   _longjmp(scheduler, 1);
 }
 
+void MaybeYield() {
+  if (order() % 4 != 0) return;
+  block->runnable.push_back(position.thread.x);
+  std::swap(block->runnable.back(), block->runnable[order() % block->runnable.size()]);
+  Yield();
+}
+
 void BlockBarrier(int line) {
   if (Arrive(block->barrier, block->threads, line)) block->Release(0, block->threads);
   Yield();

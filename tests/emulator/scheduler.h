@@ -25,6 +25,7 @@ const char* TakeError();
 
 // The rest is for a running kernel. `line` tells barriers apart.
 [[noreturn]] void Trap(const char* reason);
+void MaybeYield();
 void BlockBarrier(int line);
 const uint64_t* WarpExchange(unsigned lanes, uint64_t value, int line);  // all 32 lanes' values
 void* SharedMemory(const void* identity, size_t bytes);

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "scheduler.h"
 
@@ -52,10 +53,6 @@ inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) 
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::BlockBarrier(line); }
 
-inline void __syncwarp(unsigned lanes = ~0u, int line = __builtin_LINE()) {
-  emulator::WarpExchange(lanes, 0, line);
-}
-
 template <typename T>
 T __shfl_sync(unsigned lanes, T value, int from, int line = __builtin_LINE()) {
   static_assert(sizeof(T) <= 8);
@@ -71,16 +68,39 @@ T __shfl_up_sync(unsigned lanes, T value, int distance, int line = __builtin_LIN
   return __shfl_sync(lanes, value, lane >= distance ? lane - distance : lane, line);
 }
 
-template <typename T>
-T __shfl_xor_sync(unsigned lanes, T value, int flip, int line = __builtin_LINE()) {
-  return __shfl_sync(lanes, value, threadIdx.x % 32 ^ flip, line);
-}
-
 inline unsigned __ballot_sync(unsigned lanes, bool vote, int line = __builtin_LINE()) {
   const uint64_t* votes = emulator::WarpExchange(lanes, vote, line);
   unsigned bits = 0;
   for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
   return bits;
+}
+
+// Fibers are never interrupted, so any update is atomic. It yields first, to vary who comes first.
+template <typename T, typename Update>
+T Atomically(T* address, Update update) {
+  if (reinterpret_cast<uintptr_t>(address) % sizeof(T) != 0) emulator::Trap("misaligned atomic");
+  emulator::MaybeYield();
+  return std::exchange(*address, update(*address));
+}
+
+template <typename T>
+T atomicAdd(T* address, T value) {
+  return Atomically(address, [&](T old) { return old + value; });
+}
+
+template <typename T>
+T atomicMin(T* address, T value) {
+  return Atomically(address, [&](T old) { return min(old, value); });
+}
+
+template <typename T>
+T atomicMax(T* address, T value) {
+  return Atomically(address, [&](T old) { return max(old, value); });
+}
+
+template <typename T>
+T atomicCAS(T* address, T expected, T value) {
+  return Atomically(address, [&](T old) { return old == expected ? value : old; });
 }
 
 namespace jaxmask {

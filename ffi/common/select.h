@@ -1,0 +1,119 @@
+// The selection kernels' contract, and the steps that both devices take.
+// jaxmask/_primitives/select.py gives the shapes and their meaning.
+#pragma once
+
+#include <cmath>
+
+#include "common/keys.h"
+
+namespace jaxmask {
+
+// A batch of [length, columns] matrices, with length > 0. Each column is a row to select from.
+struct Rows {
+  int64_t batch, length, columns;
+  Operand x;
+  Operand where;  // bytes; empty if every element is present
+  KeyCodec codec;
+
+  JAXMASK_INLINE int64_t count() const { return batch * columns; }
+};
+
+struct SelectProblem {
+  Rows rows;
+  int64_t slots;         // ranks for each row
+  int64_t rank_columns;  // rows.columns, or 1 if the columns share their ranks
+  Operand ranks;
+  Operand values;
+  Operand indices;     // empty if not wanted
+  bool propagate_nan;  // a row's first NaN answers every rank
+  bool leading;        // the ranks are 0, 1, 2 ..., and there is no `where`
+  bool worst_case;     // for tests: take the paths that otherwise need adversarial data
+
+  // -1 if it is out of range.
+  JAXMASK_INLINE int64_t Rank(int64_t item, int64_t slot, int64_t column) const {
+    const int64_t rank =
+        Integers(ranks, item)[rank_columns == 1 ? slot : slot * rank_columns + column];
+    return rank >= 0 && rank < rows.length ? rank : -1;
+  }
+
+  JAXMASK_INLINE bool NeedsPosition(int64_t key) const {
+    return !indices.empty() || rows.codec.IsAmbiguous(key);
+  }
+
+  // Writes one answer. `position` is read only if NeedsPosition(key).
+  JAXMASK_INLINE void Answer(int64_t item, int64_t slot, int64_t column, int64_t key,
+                             int64_t position) const {
+    if (!NeedsPosition(key)) return Write(item, slot, column, rows.codec.Decode(key), 0);
+    // Only a rank beyond the present elements can lead here.
+    if (position < 0 || position >= rows.length) return AnswerMissing(item, slot, column);
+    const int64_t bits =
+        rows.codec.IsAmbiguous(key)
+            ? LoadBits(rows.x.Item(item), position * rows.columns + column, values.width)
+            : rows.codec.Decode(key);
+    Write(item, slot, column, bits, position);
+  }
+
+  JAXMASK_INLINE void AnswerMissing(int64_t item, int64_t slot, int64_t column) const {
+    Write(item, slot, column, rows.codec.missing_bits(), rows.length);
+  }
+
+  JAXMASK_INLINE void Write(int64_t item, int64_t slot, int64_t column, int64_t bits,
+                            int64_t position) const {
+    const int64_t place = (item * slots + slot) * rows.columns + column;
+    StoreBits(values.data, place, values.width, bits);
+    if (!indices.empty()) StoreBits(indices.data, place, indices.width, position);
+  }
+};
+
+// Where the i-th sample of a row is taken. Scattered, so that no order or period in the data
+// biases the sample, and fixed, so that the running time is repeatable.
+JAXMASK_INLINE int64_t SamplePosition(int64_t i, int64_t samples, int64_t length) {
+  const int64_t stride = length / samples;
+  uint64_t hash = (i + 1) * 0x9e3779b97f4a7c15;
+  hash = (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9;
+  const int64_t spare = length - stride * samples;  // the first strata are one longer
+  return i * stride + (i < spare ? i : spare) + ((hash >> 32) * (stride + (i < spare)) >> 32);
+}
+
+// The ranks within a sample between which the element of this rank almost surely lies (Floyd and
+// Rivest). They can be outside the sample.
+JAXMASK_INLINE Range Bracket(int64_t rank, int64_t samples, int64_t length) {
+  // Wider copies more of the row; narrower falls back to radix passes more often than this one's
+  // twice in ten thousand.
+  constexpr float kDeviations = 3.7f;
+  const float share = (rank + 0.5f) / length, centre = share * samples;
+  const float margin = kDeviations * sqrtf(centre * fabsf(1 - share)) + 3;
+  return {static_cast<int64_t>(floorf(centre - margin)), static_cast<int64_t>(centre + margin)};
+}
+
+// An inclusive range of keys or positions, narrowed one radix digit at a time.
+struct Interval {
+  // More bits mean fewer passes, and a histogram that is slower to clear and scan.
+  static constexpr int kDigitBits = 11;
+  static constexpr int kBuckets = 1 << kDigitBits;
+
+  int64_t low, high;
+
+  JAXMASK_INLINE bool Contains(int64_t value) const { return low <= value && value <= high; }
+
+  // A value's bucket is Distance(low, value) >> Shift().
+  JAXMASK_INLINE int Shift() const {
+    int shift = 0;
+    while (Distance(low, high) >> shift >= kBuckets) ++shift;
+    return shift;
+  }
+
+  JAXMASK_INLINE Interval Bucket(int bucket) const {
+    const int shift = Shift();
+    const int64_t first = Advance(low, static_cast<uint64_t>(bucket) << shift);
+    const uint64_t span = (uint64_t{1} << shift) - 1;
+    return {first, Distance(first, high) < span ? high : Advance(first, span)};
+  }
+};
+
+void Select(const SelectProblem& problem, Device& device);
+
+// Counts each row's elements that are present and not NaN. `rows.x` holds floats or bools.
+void Tally(const Rows& rows, const Operand& counts, Device& device);
+
+}  // namespace jaxmask

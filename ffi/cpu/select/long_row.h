@@ -1,0 +1,221 @@
+// A few ranks of a long row, without copying it. A sample gives two pivots around each rank. One
+// read-only pass counts the keys below each such band and collects those inside, and quickselect
+// finishes on these. If the sample misled, radix passes take over.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "cpu/device.h"
+#include "cpu/select/quickselect.h"
+
+namespace jaxmask {
+
+template <typename Key>
+class LongRow {
+ public:
+  using Targets = std::span<Target<Key>>;
+
+  // Sets `key` and `below` of targets that are sorted by rank, and returns whether the row has a
+  // NaN. Returns nothing if the ranks are so many that their bands would cover much of the row.
+  std::optional<bool> Find(const Row<Key>& row, Targets targets, bool worst_case,
+                           const Device& device) {
+    if (!PlanBands(row, targets)) return std::nullopt;
+    std::atomic<bool> has_nan = false;
+    device.ParallelRanges(row.length, TaskUnit(device), [&](Range range) {
+      if (Scan(row, range)) has_nan = true;
+    });
+    for (const Band& band : bands_) Finish(row, band, worst_case, device);
+    return has_nan;
+  }
+
+ private:
+  // More bands than this cost more, one after the other, than partitioning a copy.
+  static constexpr size_t kMaxBands = 12;
+
+  struct Counts {
+    int64_t below = 0, at_low = 0, at_high = 0;
+  };
+
+  struct Band {
+    Targets targets;
+    Range sampled;  // the pivots' ranks in the sample
+    Key low = 0, high = 0;
+    // Keys equal to a pivot are counted instead of collected, if the sample has many.
+    bool tied = false;
+    Counts counts = {};
+    Key* keys = nullptr;
+    int64_t size = 0, capacity = 0;
+  };
+
+  static int64_t TaskUnit(const Device& device) { return device.threads() > 1 ? sizeof(Key) : 0; }
+
+  bool PlanBands(const Row<Key>& row, Targets targets) {
+    // Balances the sample's cache misses against the band's size.
+    const int64_t samples = std::cbrt(static_cast<double>(row.length) * row.length) / 3;
+    bands_.clear();
+    int64_t covered = 0;
+    for (Target<Key>& target : targets) {
+      const Range bracket = Bracket(target.rank, samples, row.length);
+      if (bands_.empty() || bracket.begin > bands_.back().sampled.end) {
+        if (bands_.size() == kMaxBands) return false;
+        bands_.push_back({{&target, 0}, {bracket.begin, bracket.begin}});
+      }
+      Band& band = bands_.back();
+      band.targets = {band.targets.data(), band.targets.size() + 1};
+      covered += std::max<int64_t>(bracket.end - band.sampled.end, 0);
+      band.sampled.end = std::max(band.sampled.end, bracket.end);
+    }
+    if (2 * covered > samples) return false;
+    ChoosePivots(row, samples);
+
+    int64_t total = 0;
+    for (Band& band : bands_) {
+      const double width = band.sampled.size();
+      total += band.capacity = (width + 4 * std::sqrt(width) + 4) * row.length / samples;
+    }
+    Key* keys = collected_.Reserve(total + bands_.size() * simd::kLanes<Key>);
+    for (Band& band : bands_)
+      band.keys = std::exchange(keys, keys + band.capacity + simd::kLanes<Key>);
+    return true;
+  }
+
+  void ChoosePivots(const Row<Key>& row, int64_t samples) {
+    Key* sample = collected_.Reserve(samples);
+    // In steps, so that many cache misses are in flight at once.
+    constexpr int kStep = 64;
+    for (int64_t first = 0; first < samples; first += kStep) {
+      int64_t positions[kStep];
+      const int count = std::min<int64_t>(kStep, samples - first);
+      for (int i = 0; i < count; ++i) {
+        positions[i] = SamplePosition(first + i, samples, row.length);
+        if (row.ready == nullptr) row.reader.Prefetch(row.Offset(positions[i]));
+      }
+      for (int i = 0; i < count; ++i) sample[first + i] = row.At(positions[i]);
+    }
+    // Each pivot, and its outer neighbour, which shows whether it is tied.
+    std::vector<Target<Key>> pivots;
+    for (const Band& band : bands_) {
+      const auto [begin, end] = band.sampled;
+      for (const int64_t rank : {begin - 1, begin, end, end + 1}) {
+        pivots.push_back({Clamp(rank, pivots.empty() ? 0 : pivots.back().rank, samples - 1), 0});
+      }
+    }
+    Quickselect<Key>(sample, spare_.Reserve(samples), samples, 0, pivots, false);
+    const Target<Key>* pivot = pivots.data();
+    for (Band& band : bands_) {
+      const bool has_low = band.sampled.begin >= 0, has_high = band.sampled.end < samples;
+      band.low = has_low ? pivot[1].key : kMinKey<Key>;
+      band.high = has_high ? pivot[2].key : kMaxKey<Key>;
+      band.tied =
+          (has_low && pivot[0].key == pivot[1].key) || (has_high && pivot[2].key == pivot[3].key);
+      pivot += 4;
+    }
+  }
+
+  // Adds a block to `counts`, and returns how many of its keys went to `out`.
+  template <bool kTied>
+  static int64_t Filter(const Key* keys, int64_t count, const Band& band, Counts& counts,
+                        Key* out) {
+    const auto low = simd::Splat(band.low), high = simd::Splat(band.high);
+    int64_t size = 0, below = 0, at_low = 0, at_high = 0;
+    simd::ForEachVector(keys, count, [&](int64_t, auto v, simd::Bits valid) {
+      const simd::Bits under = simd::LessBits(v, low) & valid;
+      simd::Bits inside = ~(under | simd::LessBits(high, v)) & valid;
+      if constexpr (kTied) {
+        const simd::Bits is_low = simd::EqualBits(v, low) & inside;
+        const simd::Bits is_high = simd::EqualBits(v, high) & (inside ^= is_low);
+        inside ^= is_high;
+        at_low += std::popcount(is_low);
+        at_high += std::popcount(is_high);
+      }
+      below += std::popcount(under);
+      simd::CompressStore(out + size, v, inside);
+      size += std::popcount(inside);
+    });
+    counts = {counts.below + below, counts.at_low + at_low, counts.at_high + at_high};
+    return size;
+  }
+
+  bool Scan(const Row<Key>& row, Range range) {
+    // What this task has found for one band and not yet handed over.
+    struct Pending {
+      Counts counts;
+      int64_t size = 0;
+      Key keys[2 * kBlockKeys + simd::kLanes<Key>];
+    };
+    const std::unique_ptr<Pending[]> pending(new Pending[bands_.size()]);
+    const auto hand_over = [&](Band& band, Pending& own) {
+      const auto add = [](int64_t& total, int64_t& part) {
+        return __atomic_fetch_add(&total, std::exchange(part, 0), __ATOMIC_RELAXED);
+      };
+      const int64_t size = own.size, start = add(band.size, own.size);
+      if (start + size <= band.capacity) std::copy_n(own.keys, size, band.keys + start);
+      add(band.counts.below, own.counts.below);
+      add(band.counts.at_low, own.counts.at_low);
+      add(band.counts.at_high, own.counts.at_high);
+    };
+    return row.ForEachBlock(range, [&](int64_t first, const Key* keys, int64_t count) {
+      for (size_t i = 0; i < bands_.size(); ++i) {
+        Pending& own = pending[i];
+        const auto filter = bands_[i].tied ? Filter<true> : Filter<false>;
+        own.size += filter(keys, count, bands_[i], own.counts, own.keys + own.size);
+        if (own.size >= kBlockKeys || first + count == range.end) hand_over(bands_[i], own);
+      }
+      return true;
+    });
+  }
+
+  void Finish(const Row<Key>& row, const Band& band, bool worst_case, const Device& device) {
+    const int64_t first = band.counts.below + band.counts.at_low, last = first + band.size;
+    const bool usable = band.size <= band.capacity && !worst_case;
+    Targets inside;
+    for (Target<Key>& target : band.targets) {
+      const int64_t rank = target.rank;
+      if (rank >= band.counts.below && rank < first) {
+        target.key = band.low, target.below = band.counts.below;
+      } else if (rank >= last && rank < last + band.counts.at_high) {
+        target.key = band.high, target.below = last;
+      } else if (usable && rank >= first && rank < last) {
+        inside = {inside.empty() ? &target : inside.data(), inside.size() + 1};
+      } else {
+        RadixSelect(row, target, device);
+      }
+    }
+    if (inside.empty()) return;
+    Quickselect(band.keys, spare_.Reserve(band.size), band.size, first, inside, false);
+  }
+
+  static void RadixSelect(const Row<Key>& row, Target<Key>& target, const Device& device) {
+    Interval keys{kMinKey<Key>, kMaxKey<Key>};
+    target.below = 0;
+    while (keys.low < keys.high) {
+      const int shift = keys.Shift();
+      const Band band{{}, {}, static_cast<Key>(keys.low), static_cast<Key>(keys.high)};
+      std::vector<int64_t> histogram(Interval::kBuckets);
+      std::mutex merging;
+      device.ParallelRanges(row.length, sizeof(Key), [&](Range range) {
+        std::array<uint32_t, Interval::kBuckets> own{};
+        row.ForEachBlock(range, [&](int64_t, const Key* block, int64_t count) {
+          KeyBlock<Key> inside;
+          Counts unused;
+          count = Filter<false>(block, count, band, unused, inside.keys);
+          for (int64_t i = 0; i < count; ++i) ++own[Distance(keys.low, inside.keys[i]) >> shift];
+          return true;
+        });
+        const std::lock_guard lock(merging);
+        for (int i = 0; i < Interval::kBuckets; ++i) histogram[i] += own[i];
+      });
+      int bucket = 0;
+      while (target.below + histogram[bucket] <= target.rank) target.below += histogram[bucket++];
+      keys = keys.Bucket(bucket);
+    }
+    target.key = static_cast<Key>(keys.low);
+  }
+
+  std::vector<Band> bands_;
+  Scratch<Key> collected_, spare_;
+};
+
+}  // namespace jaxmask

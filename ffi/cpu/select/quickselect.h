@@ -1,0 +1,174 @@
+// Selects several ranks from, or sorts, a buffer of keys that it may overwrite.
+#pragma once
+
+#include <span>
+
+#include "cpu/select/key_reader.h"
+
+namespace jaxmask {
+namespace quickselect {
+
+// Up to this many keys are ranked by comparing all pairs, which has no branches to mispredict.
+template <typename Key>
+inline constexpr int kFewKeys = std::clamp(2 * simd::kLanes<Key>, 16, 32);
+
+// Keys sampled for a pivot. More give better splits, and cost more for each.
+inline constexpr int kPivotSamples = 16;
+
+template <typename Key>
+struct Ranked {
+  Key key;
+  int64_t below;
+};
+
+// Up to kCapacity keys, by rank. May read that many.
+template <typename Key, int kCapacity>
+class FewKeys {
+ public:
+  JAXMASK_INLINE FewKeys(const Key* keys, int count) {
+    constexpr int kLanes = simd::kLanes<Key>, kVectors = CeilDiv(kCapacity, kLanes);
+    simd::Vec<Key> own[kVectors], below[kVectors] = {};
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v)
+      own[v] = simd::Load(keys + (v * kLanes < count ? v * kLanes : 0));
+    for (int i = 0; i < count; ++i) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) below[v] = keys[i] < own[v] ? below[v] + 1 : below[v];
+    }
+    Key places[kVectors * kLanes];
+    std::memcpy(places, below, sizeof(below));
+    for (int i = 0; i < count; ++i) {
+      sorted_[places[i]] = keys[i];
+      taken_ |= simd::Bits{1} << places[i];
+    }
+  }
+
+  // Equal keys share the first of their places.
+  JAXMASK_INLINE Ranked<Key> operator[](int64_t rank) const {
+    const int place = std::bit_width(taken_ << (63 - rank)) - 1 - (63 - rank);
+    return {sorted_[place], place};
+  }
+
+ private:
+  Key sorted_[kCapacity];
+  simd::Bits taken_ = 0;
+};
+
+template <typename Key>
+Key SampledPivot(const Key* keys, int64_t count, int sample_rank) {
+  alignas(64) Key samples[std::max(kPivotSamples, simd::kLanes<Key>)] = {};
+  // Multiples of the golden ratio, which no short period in the data lines up with.
+  for (uint32_t i = 0, fraction = count; i < kPivotSamples; ++i) {
+    samples[i] = keys[static_cast<__uint128_t>(fraction += 0x9e3779b9) * count >> 32];
+  }
+  return FewKeys<Key, kPivotSamples>(samples, kPivotSamples)[sample_rank].key;
+}
+
+// Splitting here settles one bit of the keys' range, whatever the data: a binary radix step.
+template <typename Key>
+Key RadixPivot(const Key* keys, int64_t count) {
+  const auto [low, high] = std::minmax_element(keys, keys + count);
+  return static_cast<Key>(Advance(*low, Distance(*low, *high) / 2));
+}
+
+// The ranks that are still wanted, in ascending order. Resolve answers and drops those below `end`.
+template <typename Key>
+struct SomeRanks {
+  std::span<Target<Key>> targets;
+
+  bool empty() const { return targets.empty(); }
+
+  // Aims a little past nearby ranks, so that they fall on the shorter side.
+  int SampleRank(int64_t base, int64_t count) const {
+    const float scale = static_cast<float>(kPivotSamples) / count;
+    const int first = (targets.front().rank - base) * scale,
+              last = (targets.back().rank - base) * scale;
+    return std::clamp(kPivotSamples / 2, std::min(first, kPivotSamples - 1) - 2, last + 2);
+  }
+
+  SomeRanks SplitOff(int64_t, int64_t end) {
+    const auto split = std::ranges::partition_point(targets, [&](auto& t) { return t.rank < end; });
+    const SomeRanks front{{targets.begin(), split}};
+    targets = {split, targets.end()};
+    return front;
+  }
+
+  template <typename Answer>
+  JAXMASK_INLINE void Resolve(int64_t, int64_t end, Answer answer) {
+    for (; !empty() && targets[0].rank < end; targets = targets.subspan(1)) {
+      const Ranked<Key> found = answer(targets[0].rank);
+      targets[0].key = found.key;
+      targets[0].below = found.below;
+    }
+  }
+};
+
+template <typename Key>
+struct AllRanks {
+  Key* sorted;
+
+  bool empty() const { return false; }
+  int SampleRank(int64_t, int64_t) const { return kPivotSamples / 2; }
+  AllRanks SplitOff(int64_t, int64_t) const { return *this; }
+
+  template <typename Answer>
+  JAXMASK_INLINE void Resolve(int64_t begin, int64_t end, Answer answer) const {
+    for (int64_t rank = begin; rank < end; ++rank) sorted[rank] = answer(rank).key;
+  }
+};
+
+// `keys` hold ranks [base, base + count). Smaller keys move to `spare`, and greater ones to the
+// front of `keys`. What is still needed always lies below the part being worked on, so stores may
+// run a vector past its end.
+template <typename Key, typename Wanted>
+void Refine(Key* keys, Key* spare, int64_t count, int64_t base, Wanted wanted, int patience) {
+  while (count > kFewKeys<Key> && !wanted.empty()) {
+    const Key pivot = patience-- > 0 ? SampledPivot(keys, count, wanted.SampleRank(base, count))
+                                     : RadixPivot(keys, count);
+    int64_t less = 0, greater = 0;
+    simd::ForEachVector(keys, count, [&, pivots = simd::Splat(pivot)](int64_t, auto v, auto valid) {
+      const simd::Bits under = simd::LessBits(v, pivots) & valid;
+      const simd::Bits over = simd::LessBits(pivots, v) & valid;
+      simd::CompressStore(spare + less, v, under);
+      simd::CompressStore(keys + greater, v, over);
+      less += std::popcount(under);
+      greater += std::popcount(over);
+    });
+    const Wanted smaller = wanted.SplitOff(base, base + less);
+    wanted.Resolve(base + less, base + count - greater,
+                   [&](int64_t) { return Ranked<Key>{pivot, base + less}; });
+    Refine(spare, keys + greater, less, base, smaller, patience);
+    base += count - greater;
+    count = greater;
+  }
+  if (count == 0 || wanted.empty()) return;
+  const FewKeys<Key, kFewKeys<Key>> few(keys, count);
+  wanted.Resolve(base, base + count, [&](int64_t rank) {
+    const Ranked<Key> found = few[rank - base];
+    return Ranked<Key>{found.key, base + found.below};
+  });
+}
+
+// Sampled splits to try before radix ones take over, which bounds the time on any data.
+inline int Patience(int64_t count, bool worst_case) {
+  return worst_case ? 0 : 2 * std::bit_width(static_cast<uint64_t>(count));
+}
+
+}  // namespace quickselect
+
+// Sets `key` and `below` of targets that are sorted by rank, given the keys of ranks [base, base +
+// count). `spare` holds as many; both are overwritten, up to a vector past the end.
+template <typename Key>
+void Quickselect(Key* keys, Key* spare, int64_t count, int64_t base, std::span<Target<Key>> targets,
+                 bool worst_case) {
+  quickselect::Refine(keys, spare, count, base, quickselect::SomeRanks<Key>{targets},
+                      quickselect::Patience(count, worst_case));
+}
+
+template <typename Key>
+void Quicksort(Key* keys, Key* spare, int64_t count, Key* sorted, bool worst_case) {
+  quickselect::Refine(keys, spare, count, 0, quickselect::AllRanks<Key>{sorted},
+                      quickselect::Patience(count, worst_case));
+}
+
+}  // namespace jaxmask

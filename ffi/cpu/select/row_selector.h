@@ -1,0 +1,177 @@
+// Answers the ranks of one row at a time, keeping its scratch from row to row.
+#pragma once
+
+#include "cpu/select/long_row.h"
+#include "cpu/select/positions.h"
+
+namespace jaxmask {
+
+// Rows longer than this are sampled instead of copied. Below it, a copy stays in cache and the
+// band would be a large share of the row.
+inline constexpr int64_t kLongRow = 16384;
+
+template <typename Key>
+class RowSelector {
+ public:
+  // `device` runs the passes over a long row.
+  RowSelector(const SelectProblem& problem, const Device& device) : p_(problem), device_(device) {}
+
+  void Run(const Row<Key>& row, int64_t item) {
+    p_.leading ? AnswerLeading(row, item) : AnswerRanks(row, item);
+  }
+
+ private:
+  // With a rank for every this many elements, sorting the row beats sorting the ranks.
+  static constexpr int64_t kDenseRanks = 32;
+
+  struct Element {
+    Key key;
+    int64_t position;
+  };
+
+  void AnswerRanks(const Row<Key>& row, int64_t item) {
+    targets_.clear();
+    for (int64_t slot = 0; slot < p_.slots; ++slot) {
+      const int64_t rank = p_.Rank(item, slot, row.column);
+      rank < 0 ? p_.AnswerMissing(item, slot, row.column) : targets_.push_back({rank, slot});
+    }
+    if (targets_.empty()) return;
+    const bool dense = std::ssize(targets_) > std::max(row.length / kDenseRanks, kDenseRanks);
+    const bool has_nan = dense ? FindKeysBySorting(row) : FindKeys(row, SortedByRank(targets_));
+    if (has_nan && p_.propagate_nan) {
+      const Key nan = static_cast<Key>(p_.rows.codec.nan_key());
+      const int64_t position = positions::Scan(row, {0, row.length}, nan, 0);
+      for (Target<Key>& target : targets_) target.key = nan, target.position = position;
+    } else {
+      const auto plain =
+          std::ranges::partition(targets_, [&](auto& t) { return p_.NeedsPosition(t.key); });
+      FindPositions(row, SortedByRank({targets_.begin(), plain.begin()}), device_);
+    }
+    for (const Target<Key>& t : targets_) p_.Answer(item, t.slot, row.column, t.key, t.position);
+  }
+
+  static std::span<Target<Key>> SortedByRank(std::span<Target<Key>> targets) {
+    if (!std::ranges::is_sorted(targets, {}, &Target<Key>::rank)) {
+      std::ranges::sort(targets, {}, &Target<Key>::rank);
+    }
+    return targets;
+  }
+
+  // Returns whether the row has a NaN.
+  bool FindKeys(const Row<Key>& row, std::span<Target<Key>> targets) {
+    if (row.length > kLongRow) {
+      if (const auto has_nan = long_row_.Find(row, targets, p_.worst_case, device_))
+        return *has_nan;
+    }
+    const bool has_nan = row.Read({0, row.length}, keys_.Reserve(row.length));
+    Quickselect(keys_.data(), spare_.Reserve(row.length), row.length, 0, targets, p_.worst_case);
+    return has_nan;
+  }
+
+  bool FindKeysBySorting(const Row<Key>& row) {
+    const bool has_nan = row.Read({0, row.length}, keys_.Reserve(row.length));
+    Key* sorted = sorted_.Reserve(row.length);
+    Quicksort(keys_.data(), spare_.Reserve(row.length), row.length, sorted, p_.worst_case);
+    for (Target<Key>& target : targets_) {
+      target.key = sorted[target.rank];
+      if (!p_.NeedsPosition(target.key)) continue;
+      target.below = std::lower_bound(sorted, sorted + target.rank, target.key) - sorted;
+    }
+    return has_nan;
+  }
+
+  void AnswerLeading(const Row<Key>& row, int64_t item) {
+    const int64_t k = p_.slots;
+    // Balances the number of chunks against the size of the k that are read again.
+    const int64_t chunk =
+        Clamp(std::bit_floor(static_cast<uint64_t>(std::sqrt(row.length / k))), 64, kBlockKeys);
+    row.length >= 4 * k* chunk ? FindLeadingByChunks(row, k, chunk) : FindLeading(row, k);
+    SortLeading(row.length);
+    for (int64_t slot = 0; slot < k; ++slot) {
+      p_.Answer(item, slot, row.column, leading_[slot].key, leading_[slot].position);
+    }
+  }
+
+  // Leaves the first k elements by rank in leading_, ordered by position.
+  void FindLeading(const Row<Key>& row, int64_t k) {
+    Target<Key> cut{k - 1, 0};
+    FindKeys(row, {&cut, 1});
+    int64_t ties = k - cut.below;
+    leading_.resize(k);
+    Element* next = leading_.data();
+    row.ForEachBlock({0, row.length}, [&](int64_t first, const Key* keys, int64_t count) {
+      const auto cuts = simd::Splat(cut.key);
+      simd::ForEachVector(keys, count, [&](int64_t i, auto v, simd::Bits valid) {
+        const simd::Bits chosen = ties > 0 ? ~simd::LessBits(cuts, v) : simd::LessBits(v, cuts);
+        simd::ForEachBit(chosen & valid, [&](int lane) {
+          const Key key = keys[i + lane];
+          if (key != cut.key || ties-- > 0) *next++ = {key, first + i + lane};
+        });
+      });
+      return next != leading_.data() + k;
+    });
+  }
+
+  // The first k elements lie in the k chunks whose minima rank first, so one pass that only takes
+  // minima rules out the rest, however the data is ordered.
+  void FindLeadingByChunks(const Row<Key>& row, int64_t k, int64_t chunk) {
+    const int64_t chunks = CeilDiv(row.length, chunk);
+    Key* const minima = sorted_.Reserve(std::max(chunks, k * chunk));
+    device_.ParallelRanges(chunks, chunk * sizeof(Key), [&](Range range) {
+      const Range part{range.begin * chunk, std::min(row.length, range.end * chunk)};
+      row.ForEachBlock(part, [&](int64_t first, const Key* keys, int64_t count) {
+        Key* minimum = minima + first / chunk;
+        for (; count >= chunk; count -= chunk, keys += chunk) {
+          auto least = simd::Load(keys);
+          for (int i = simd::kLanes<Key>; i < chunk; i += simd::kLanes<Key>) {
+            least = simd::Min(least, simd::Load(keys + i));
+          }
+          *minimum++ = simd::ReduceMin(least);
+        }
+        if (count > 0) *minimum = *std::min_element(keys, keys + count);
+        return true;
+      });
+    });
+    FindLeading({row.reader, row.column, chunks, minima}, k);
+
+    best_chunks_.swap(leading_);
+    Key* const candidates = minima;
+    int64_t count = 0;
+    for (const Element& best : best_chunks_) {
+      const Range part{best.position * chunk, std::min(row.length, (best.position + 1) * chunk)};
+      row.Read(part, candidates + count);
+      count += part.size();
+    }
+    FindLeading({row.reader, row.column, count, candidates}, k);
+    for (Element& element : leading_) {
+      element.position =
+          best_chunks_[element.position / chunk].position * chunk + element.position % chunk;
+    }
+  }
+
+  void SortLeading(int64_t length) {
+    const int64_t k = leading_.size();
+    if (sizeof(Key) == 8 || length >> 32 != 0) {
+      std::ranges::sort(leading_, {}, [](auto& e) { return std::pair(e.key, e.position); });
+      return;
+    }
+    // A key and its position fit one integer, which the vector sort can take.
+    const int64_t stride = k + simd::kLanes<int64_t>;
+    int64_t *packed = packed_.Reserve(3 * stride), *sorted = packed + 2 * stride;
+    for (int64_t i = 0; i < k; ++i)
+      packed[i] = int64_t{leading_[i].key} << 32 | leading_[i].position;
+    Quicksort(packed, packed + stride, k, sorted, p_.worst_case);
+    for (int64_t i = 0; i < k; ++i)
+      leading_[i] = {static_cast<Key>(sorted[i] >> 32), sorted[i] & 0xffffffff};
+  }
+
+  const SelectProblem& p_;
+  const Device& device_;
+  LongRow<Key> long_row_;
+  std::vector<Target<Key>> targets_;
+  std::vector<Element> leading_, best_chunks_;
+  Scratch<Key> keys_, spare_, sorted_;
+  Scratch<int64_t> packed_;
+};
+
+}  // namespace jaxmask

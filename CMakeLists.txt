@@ -24,7 +24,7 @@ function(add_cpu_module isa)
   add_kernel_module(_cpu_${isa} ${CPU_SOURCES} $<TARGET_OBJECTS:cpu_handlers>)
   string(TOUPPER ${isa} macro)
   target_compile_definitions(_cpu_${isa} PRIVATE JAXMASK_${macro})
-  target_compile_options(_cpu_${isa} PRIVATE -O2 ${ARGN})
+  target_compile_options(_cpu_${isa} PRIVATE -O2 -fopenmp-simd -fno-trapping-math ${ARGN})
 endfunction()
 
 add_cpu_module(generic)
@@ -32,7 +32,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # InstructionSets in ffi/module.cc tests for the same features.
   set(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt -mf16c)
   add_cpu_module(avx2 ${avx2})
-  add_cpu_module(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi2)
+  add_cpu_module(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi2
+    -mprefer-vector-width=512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_cpu_module(neon)
 endif()

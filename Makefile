@@ -4,7 +4,7 @@ VENV ?= .venv
 JAXMASK_CUDA ?= AUTO
 
 BIN := $(VENV)/bin
-NATIVE := $(shell find ffi tests/emulator -name '*.h' -o -name '*.cc' -o -name '*.cu')
+NATIVE := $(shell find ffi tests/emulator -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
 .PHONY: demo test lint format benchmark install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
 

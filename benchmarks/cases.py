@@ -3,10 +3,11 @@
 from typing import Any
 
 from benchmarks.workload import Case, Function
-from benchmarks.workloads import masks, order
+from benchmarks.workloads import labels, masks, order, scatter
 
 M = 2**20
 LEVEL = 0.9
+EMBEDDING = 8192, 32768, 512  # slots, updates and width
 
 
 def case(name: str, goal: float | None, build: Function, *sizes: Any, **options: Any) -> Case:
@@ -61,10 +62,47 @@ CASES = [
     case("topk 50 of (32, 131072), ascending", 2, order.topk, (32, 131072), 50, "sorted"),
     case("topk 8 of (8192, 256)", 2, order.topk, (8192, 256), 8),
     case("topk_mask 50 of (32, 131072)", 2, order.topk_mask, (32, 131072), 50),
+    case("scatter add, 4M into 1M", 1.2, scatter.scatter, M, 4 * M),
+    case("scatter add, 4M into 1024", 1.5, scatter.scatter, 1024, 4 * M),
+    case("scatter add, 4M into one slot", 1, scatter.scatter, M, 4 * M, pattern="equal"),
+    case("scatter set, 1M into 4M", 1, scatter.scatter, 4 * M, M, reduce="set"),
+    case("scatter add, 500,000 rows of 64", 1.5, scatter.scatter, 50_000, 500_000, 64),
+    case("scatter max, 500,000 rows of 64", 1.5, scatter.scatter, 50_000, 500_000, 64, "max"),
+    case("scatter mean, 500,000 rows of 64", 1, scatter.scatter, 50_000, 500_000, 64, "mean"),
+    case("scatter add, 32,768 rows of 512, Zipf", 1.5, scatter.scatter, *EMBEDDING, pattern="Zipf"),
+    case("scatter add, 1M rows of 3", 1, scatter.scatter, 100_000, M, 3),
+    case("scatter add, 4M into 1M, bfloat16", 1, scatter.scatter, M, 4 * M, dtype="bfloat16"),
+    case("scatter add, rows of 512, bfloat16", 1, scatter.scatter, *EMBEDDING, dtype="bfloat16"),
+    case("scatter_nd add, 2M into (1024, 1024)", 1, scatter.scatter_nd, (1024, 1024), 2 * M),
+    case("scatter_nd add, 2M into (100, 100, 100)", 1, scatter.scatter_nd, (100,) * 3, 2 * M),
+    case("scatter_along_axis add, (4096, 1024)", 1, scatter.along_axis, (4096, 1024), 1, 512),
+    case("scatter_along_axis add, columns", 1, scatter.along_axis, (10_000, 64), 0, 50_000),
+    case("cross-entropy (1024, 32000)", 1, labels.cross_entropy, 1024, 32000),
+    case("cross-entropy gradient (1024, 32000)", 2, labels.cross_entropy_gradient, 1024, 32000),
+    case(
+        "cross-entropy gradient, bfloat16",
+        2,
+        labels.cross_entropy_gradient,
+        1024,
+        32000,
+        "bfloat16",
+    ),
+    case("cross-entropy gradient (262144, 10)", 1, labels.cross_entropy_gradient, 2**18, 10),
     # Well beyond an H100's 50 MB of L2.
     gpu_case("masked_scatter 128M", 2.5, masks.masked_scatter, 128 * M),
     gpu_case("masked_select 128M", 2.5, masks.masked_select, 128 * M),
     gpu_case("median 64M", 10, order.median, 64 * M),
     gpu_case("kthvalue (512, 131072)", 2, order.kthvalue, (512, 131072)),
     gpu_case("topk_mask 50 of (512, 131072)", 2, order.topk_mask, (512, 131072), 50),
+    gpu_case("scatter add, 1M rows of 128", 2, scatter.scatter, 2**17, M, 128),
+    gpu_case(
+        "scatter add, 1M rows of 128, Zipf", 2, scatter.scatter, 2**17, M, 128, pattern="Zipf"
+    ),
+    gpu_case("scatter add, 32M into 16M", 2, scatter.scatter, 16 * M, 32 * M),
+    gpu_case("scatter add, atomics", LEVEL, scatter.scatter, 2**17, M, 128, deterministic=False),
+    gpu_case("scatter max, 1M rows of 128", LEVEL, scatter.scatter, 2**17, M, 128, "max"),
+    gpu_case("scatter set, 1M rows of 128", LEVEL, scatter.scatter, 2 * M, M, 128, "set"),
+    gpu_case(
+        "cross-entropy gradient (4096, 32000)", LEVEL, labels.cross_entropy_gradient, 4096, 32000
+    ),
 ]

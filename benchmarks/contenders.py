@@ -27,12 +27,20 @@ def on_gpu() -> bool:
 
 
 def _jax(
-    library: str, function: Function, arguments: Any, *, in_place: bool, eager: bool = False
+    library: str,
+    function: Function,
+    arguments: Any,
+    *,
+    in_place: bool,
+    eager: bool = False,
+    options: Any = None,
 ) -> Contender:
     arrays = [jnp.array(argument) for argument in arguments]
     start = time.perf_counter()
     if not eager:
-        function = jax.jit(function, donate_argnums=(0,) if in_place else ())
+        function = jax.jit(
+            function, donate_argnums=(0,) if in_place else (), compiler_options=options
+        )
         function.lower(*arrays).compile()
     seconds = time.perf_counter() - start
 
@@ -81,7 +89,10 @@ def prepare(work: Workload) -> list[Contender]:
     """Ours comes first."""
     contenders = [_jax(OURS, work.ours, work.arguments, in_place=work.in_place, eager=work.eager)]
     contenders += [
-        _jax(PLAIN_JAX, idiom, work.arguments, in_place=work.in_place) for idiom in work.plain_jax
+        _jax(
+            PLAIN_JAX, idiom, work.arguments, in_place=work.in_place, options=work.peer_xla_options
+        )
+        for idiom in work.plain_jax
     ]
     if work.numpy is not None and not on_gpu():
         contenders.append(_numpy(work.numpy, work.arguments))

@@ -24,6 +24,7 @@ class Workload:
     in_place: bool = False  # the first argument is donated, and the peers may overwrite it
     eager: bool = False  # ours is called without jit
     differentiable: int | None = 0  # the argument that a gradient is taken for
+    peer_xla_options: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

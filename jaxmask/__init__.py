@@ -1,15 +1,18 @@
 """Fast, checked masked, scatter and selection operators for JAX."""
 
+from jaxmask._labels import sparse_softmax_cross_entropy, take_labels
 from jaxmask._masks import masked_fill, masked_scatter, masked_select, nonzero
 from jaxmask._options import default_mode
 from jaxmask._order import kthvalue, topk, topk_mask
 from jaxmask._quantile import median, nanmedian, nanquantile, quantile
 from jaxmask._ranking import Selection
+from jaxmask._scatter import count_invalid_indices, scatter, scatter_along_axis, scatter_nd
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Selection",
+    "count_invalid_indices",
     "default_mode",
     "kthvalue",
     "masked_fill",
@@ -20,6 +23,11 @@ __all__ = [
     "nanquantile",
     "nonzero",
     "quantile",
+    "scatter",
+    "scatter_along_axis",
+    "scatter_nd",
+    "sparse_softmax_cross_entropy",
+    "take_labels",
     "topk",
     "topk_mask",
 ]

@@ -1,7 +1,9 @@
 """Checks and conversions that public functions apply to their arguments."""
 
 import functools
+import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -39,6 +41,11 @@ def kind_of(dtype: Any) -> str:
     kinds = {"b": np.bool_, "i": np.signedinteger, "u": np.unsignedinteger, "f": np.floating}
     kinds["c"] = np.complexfloating
     return next((kind for kind, base in kinds.items() if jnp.issubdtype(dtype, base)), "?")
+
+
+def computed_in(dtype: Any) -> np.dtype:
+    """float32 for narrower floats, and otherwise the same type."""
+    return np.dtype(np.float32 if kind_of(dtype) == "f" and dtype.itemsize < 4 else dtype)
 
 
 def as_array(name: str, label: str, value: Any) -> Operand:
@@ -117,10 +124,24 @@ def at_rank(array: jax.Array, rank: int) -> jax.Array:
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
-def as_size(name: str, value: Any) -> int:
-    size = as_int(name, "size", value)
+def merged(array: jax.Array, *groups: Sequence[int]) -> jax.Array:
+    """Makes one axis of each group of trailing axes, given the lengths that they broadcast to.
+
+    A group whose axes all have size 1 is not broadcast.
+    """
+    start = array.ndim - sum(map(len, groups))
+    spread = flat = array.shape[:start]
+    for group in groups:
+        own = array.shape[start : (start := start + len(group))]
+        own = own if all(length == 1 for length in own) else tuple(group)
+        spread, flat = spread + own, (*flat, math.prod(own))
+    return jnp.broadcast_to(array, spread).reshape(flat)
+
+
+def as_size(name: str, value: Any, label: str = "size") -> int:
+    size = as_int(name, label, value)
     if is_static(size) and size < 0:
-        raise ValueError(f"{name}: size must not be negative; got {size}.")
+        raise ValueError(f"{name}: {label} must not be negative; got {size}.")
     return size
 
 

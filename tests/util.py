@@ -55,7 +55,7 @@ def assert_equal(actual, expected):
 
 def assert_fails(pattern, function, *arguments):
     """A check fails inside a transformed function, where JAX picks the exception's type."""
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=pattern):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError, IndexError), match=pattern):
         jax.block_until_ready(function(*arguments))
 
 
@@ -84,7 +84,7 @@ def loop(function, in_axes, *arguments):
     return jax.tree.map(lambda *items: np.stack(items), *results)
 
 
-def assert_vmap_matches(function, reference, in_axes, *batches):
+def assert_vmap_matches(function, reference, in_axes, *batches, compare=assert_equal):
     """`batches` have a leading batch axis; an unmapped operand is its batch's first item."""
     arguments = [
         batch[0] if axis is None else np.moveaxis(batch, 0, axis)
@@ -93,7 +93,7 @@ def assert_vmap_matches(function, reference, in_axes, *batches):
     actual = jax.tree.leaves(jax.vmap(function, in_axes)(*arguments))
     expected = jax.tree.leaves(loop(reference, in_axes, *arguments))
     for got, wanted in zip(actual, expected, strict=True):
-        assert_equal(got, wanted)
+        compare(got, wanted)
 
 
 def awkward_rows(rng, shape, axis, dtype):
@@ -120,3 +120,17 @@ def awkward_rows(rng, shape, axis, dtype):
         periodic,
         np.full(shape, constant),
     ]
+
+
+def assert_close(actual, expected, steps=8):
+    """The same shape and dtype. Floats may differ by this many steps of the largest value."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if not jnp.issubdtype(expected.dtype, jnp.inexact):
+        return assert_same(actual, expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    # Narrow floats are rounded once, so they can only be off by one step of their own.
+    eps, is_narrow = float(jnp.finfo(expected.dtype).eps), expected.itemsize < 4
+    actual, expected = actual.astype(complex), expected.astype(complex)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    slack = steps * scale * (2.0**-23 if is_narrow else eps)
+    np.testing.assert_allclose(actual, expected, rtol=eps, atol=slack)

@@ -46,11 +46,15 @@ struct Operand {
 
   JAXMASK_INLINE bool empty() const { return item_bytes == 0; }
 
+  // Which of the items this batch position sees.
+  JAXMASK_INLINE int64_t Index(int64_t position) const {
+    if (repeat != 1) position /= repeat;
+    return position < items ? position : items == 1 ? 0 : position % items;
+  }
+
   template <typename T = std::byte>
   JAXMASK_INLINE T* Item(int64_t position) const {
-    if (repeat != 1) position /= repeat;
-    if (position >= items) position = items == 1 ? 0 : position % items;
-    return reinterpret_cast<T*>(data + position * item_bytes);
+    return reinterpret_cast<T*>(data + Index(position) * item_bytes);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "common/keys.h"
+#include "common/sampling.h"
 
 namespace jaxmask {
 
@@ -64,16 +65,6 @@ struct SelectProblem {
     if (!indices.empty()) StoreBits(indices.data, place, indices.width, position);
   }
 };
-
-// Where the i-th sample of a row is taken. Scattered, so that no order or period in the data
-// biases the sample, and fixed, so that the running time is repeatable.
-JAXMASK_INLINE int64_t SamplePosition(int64_t i, int64_t samples, int64_t length) {
-  const int64_t stride = length / samples;
-  uint64_t hash = (i + 1) * 0x9e3779b97f4a7c15;
-  hash = (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9;
-  const int64_t spare = length - stride * samples;  // the first strata are one longer
-  return i * stride + (i < spare ? i : spare) + ((hash >> 32) * (stride + (i < spare)) >> 32);
-}
 
 // The ranks within a sample between which the element of this rank almost surely lies (Floyd and
 // Rivest). They can be outside the sample.

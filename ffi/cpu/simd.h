@@ -122,14 +122,17 @@ JAXMASK_INLINE Bits ToBits(V truth) {
 #endif
 }
 
-// ToBits(a < b) and ToBits(a == b) for signed lanes, which AVX-512 does in one step.
+// ToBits(a < b) and ToBits(a == b), which AVX-512 does in one step.
 template <bool kLess, typename V>
 JAXMASK_INLINE Bits CompareBits(V a, V b) {
 #if defined(JAXMASK_AVX512)
   constexpr int kTest = kLess ? _MM_CMPINT_LT : _MM_CMPINT_EQ;
-  if constexpr (sizeof(Lane<V>) == 2) return _mm512_cmp_epi16_mask(__m512i(a), __m512i(b), kTest);
-  if constexpr (sizeof(Lane<V>) == 4) return _mm512_cmp_epi32_mask(__m512i(a), __m512i(b), kTest);
-  if constexpr (sizeof(Lane<V>) == 8) return _mm512_cmp_epi64_mask(__m512i(a), __m512i(b), kTest);
+  const __m512i x = __m512i(a), y = __m512i(b);
+  if constexpr (std::is_same_v<Lane<V>, int16_t>) return _mm512_cmp_epi16_mask(x, y, kTest);
+  if constexpr (std::is_same_v<Lane<V>, int32_t>) return _mm512_cmp_epi32_mask(x, y, kTest);
+  if constexpr (std::is_same_v<Lane<V>, int64_t>) return _mm512_cmp_epi64_mask(x, y, kTest);
+  if constexpr (std::is_same_v<Lane<V>, uint32_t>) return _mm512_cmp_epu32_mask(x, y, kTest);
+  if constexpr (std::is_same_v<Lane<V>, uint64_t>) return _mm512_cmp_epu64_mask(x, y, kTest);
 #endif
   return ToBits(kLess ? a < b : a == b);
 }
@@ -174,7 +177,7 @@ JAXMASK_INLINE Lane<V> ReduceMin(V v) {
 // A vector's worth of From, each sign-extended to T.
 template <typename T, typename From>
 JAXMASK_INLINE Vec<T> LoadWidened(const From* from) {
-  // GCC widens by more than twice one lane at a time.
+  // GCC widens in halves, or one lane at a time.
 #if defined(JAXMASK_AVX512)
   if constexpr (sizeof(From) == 1 && sizeof(T) == 2) {
     return Vec<T>(_mm512_cvtepi8_epi16(LoadAs<__m256i>(from)));
@@ -182,12 +185,16 @@ JAXMASK_INLINE Vec<T> LoadWidened(const From* from) {
     return Vec<T>(_mm512_maskz_cvtepi8_epi32(-1, LoadAs<__m128i>(from)));
   } else if constexpr (sizeof(From) == 1 && sizeof(T) == 8) {
     return Vec<T>(_mm512_maskz_cvtepi8_epi64(-1, _mm_loadu_si64(from)));
+  } else if constexpr (sizeof(From) == 4 && sizeof(T) == 8) {
+    return Vec<T>(_mm512_maskz_cvtepi32_epi64(-1, LoadAs<__m256i>(from)));
   }
 #elif defined(JAXMASK_AVX2)
   if constexpr (sizeof(From) == 1 && sizeof(T) == 4) {
     return Vec<T>(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
   } else if constexpr (sizeof(From) == 1 && sizeof(T) == 8) {
     return Vec<T>(_mm256_cvtepi8_epi64(_mm_cvtsi32_si128(LoadAs<int>(from))));
+  } else if constexpr (sizeof(From) == 4 && sizeof(T) == 8) {
+    return Vec<T>(_mm256_cvtepi32_epi64(LoadAs<__m128i>(from)));
   }
 #endif
   return __builtin_convertvector(LoadAs<Vec<From, kLanes<T>>>(from), Vec<T>);

@@ -79,6 +79,24 @@ __device__ __forceinline__ int WarpSum(int value) {
 #endif
 }
 
+// The 64-bit type that CUDA's atomics take.
+using Counter = unsigned long long;
+
+// Adds to element `index` of an int32 or int64 result.
+__device__ __forceinline__ void AtomicCount(const Operand& counts, int64_t index, int count) {
+  if (counts.width == 4) {
+    atomicAdd(reinterpret_cast<int*>(counts.data) + index, count);
+  } else {
+    atomicAdd(reinterpret_cast<Counter*>(counts.data) + index, Counter(count));
+  }
+}
+
+// Reads a value that other threads are changing with atomics.
+template <typename T>
+__device__ __forceinline__ T Peek(const T& value) {
+  return *const_cast<const volatile T*>(&value);
+}
+
 template <typename T>
 struct Prefix {
   T before;  // the sum over earlier threads

@@ -41,6 +41,10 @@ class Device {
     Check(cudaMemsetAsync(data, byte, bytes, stream_));
   }
 
+  void Copy(void* to, const void* from, size_t bytes) {
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_));
+  }
+
  private:
   cudaStream_t stream_;
   std::function<void*(size_t)> allocate_;

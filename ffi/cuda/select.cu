@@ -72,12 +72,7 @@ __global__ void __launch_bounds__(kThreads) TallyKernel(Rows rows, Operand count
       count += row.IsPresent(i) && !row.codec.IsNan(row.At(i));
     }
     if (warp_per_row) count = WarpSum(count);
-    if (warp_per_row && LaneId() != 0) continue;
-    if (counts.width == 4) {
-      atomicAdd(reinterpret_cast<int*>(counts.data) + index, count);
-    } else {
-      atomicAdd(reinterpret_cast<Counter*>(counts.data) + index, Counter(count));
-    }
+    if (!warp_per_row || LaneId() == 0) AtomicCount(counts, index, count);
   }
 }
 

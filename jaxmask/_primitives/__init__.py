@@ -1,1 +1,3 @@
-"""The few primitives that the public functions stand on, each with one canonical shape."""
+"""The primitives that the public functions stand on, each with one canonical shape."""
+
+from jaxmask._primitives import scatter_derivatives  # noqa: F401

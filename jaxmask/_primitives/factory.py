@@ -17,7 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 from jax.sharding import PartitionSpec
 
-from jaxmask._arguments import Shape
+from jaxmask._arguments import Shape, computed_in
 from jaxmask._kernels import Kernels, kernels_for
 from jaxmask._primitives.kernel_call import is_export, is_partitioned, lower_kernel_call
 
@@ -42,6 +42,7 @@ class Operator:
             and the operands' types.
         in_place: whether the kernel can write its first result over its first operand. Pass that
             operand in the user's own shape: XLA copies a buffer that is reshaped on the way.
+        has_kernel: False if the jnp lowering serves every `implementation`.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Operator:
         attributes: Callable[..., Mapping[str, Any]] = lambda *_, **__: {},
         prefers_kernel: Callable[..., bool] = lambda *_, **__: True,
         in_place: bool = False,
+        has_kernel: bool = True,
     ) -> None:
         self.name = name
         self._batch_rank = batch_rank
@@ -62,6 +64,7 @@ class Operator:
         self._attributes = attributes
         self._prefers_kernel = prefers_kernel
         self._in_place = in_place
+        self._has_kernel = has_kernel
 
         self.primitive = primitive = Primitive(f"jaxmask_{name}")
         primitive.multiple_results = True
@@ -78,6 +81,20 @@ class Operator:
 
     def def_jvp(self, rule: Callable[..., Any]) -> None:
         ad.primitive_jvps[self.primitive] = rule
+
+    def differentiate_as_jnp(self) -> None:
+        """For what only second derivatives differentiate: the JVP is that of the jnp lowering."""
+
+        def rule(primals: Any, tangents: Any, *, implementation: Any, **params: Any) -> Any:
+            moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+            def lowering(*moved: jax.Array) -> list[jax.Array]:
+                operands = dict(enumerate(primals)) | dict(zip(moving, moved, strict=True))
+                return list(self._map_jnp_lowering(*operands.values(), **params))
+
+            return jax.jvp(lowering, [primals[i] for i in moving], [tangents[i] for i in moving])
+
+        self.def_jvp(rule)
 
     def def_transpose(self, rule: Callable[..., Any]) -> None:
         """`rule` may return cotangents for the whole batch; shared axes are summed here."""
@@ -149,7 +166,7 @@ class Operator:
     def _choose_kernels(
         self, platform: str | None, ctx: Any, implementation: str | None, params: Mapping[str, Any]
     ) -> Kernels | None:
-        if implementation == "jnp":
+        if implementation == "jnp" or not self._has_kernel:
             return None
         kernels = kernels_for(platform)
         packed = [a.dtype for a in ctx.avals_in if jax.dtypes.itemsize_bits(a.dtype) < 8]
@@ -208,4 +225,7 @@ def vary_alike(operands: Sequence[jax.Array]) -> list[jax.Array]:
 
 def _sum_to(cotangent: jax.Array, aval: ShapedArray) -> jax.Array:
     shared = [axis for axis, size in enumerate(aval.shape) if size != cotangent.shape[axis]]
-    return jnp.sum(cotangent, shared, keepdims=True) if shared else cotangent
+    if not shared:
+        return cotangent
+    total = jnp.sum(cotangent, shared, computed_in(cotangent.dtype), keepdims=True)
+    return total.astype(cotangent.dtype)

@@ -29,8 +29,8 @@ from jax.interpreters import partial_eval as pe
 from jaxmask._arguments import kind_of
 from jaxmask._primitives.factory import Operator
 from jaxmask._primitives.keys import top_bits
+from jaxmask._primitives.places import Places
 from jaxmask._primitives.select_jnp import select_jnp
-from jaxmask._primitives.take import take_along_rows
 
 # For tests: makes the kernels take the paths that otherwise need adversarial data.
 worst_case = jax.make_user_context(False)
@@ -77,7 +77,7 @@ def _select_jvp(
     values, indices = select(*primals, index_dtype=ranks.dtype, **params)
     batch = x.shape[: ranks.ndim - 2]
     rows = tangents[0].reshape(*batch, math.prod(x.shape[len(batch) : -1]), x.shape[-1])
-    values_dot = take_along_rows(rows, indices, params["implementation"])
+    values_dot = Places(indices[..., None], rows.shape[-2:], params["implementation"]).read(rows)
     if index_dtype is None:
         return [values], [values_dot]
     return [values, indices], [values_dot, ad.Zero(jax.typeof(indices).to_tangent_aval())]

@@ -18,8 +18,6 @@ inline constexpr int64_t kPartLength = Tuned(32768, 2048);
 // Blocks that share a radix pass, over all searches: enough to fill a large GPU several times.
 inline constexpr int64_t kPassBlocks = Tuned(2048, 4);
 
-using Counter = unsigned long long;
-
 template <typename T>
 struct Candidate {
   KeyOf<T> key;

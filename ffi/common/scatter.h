@@ -1,0 +1,72 @@
+// The scatter kernels' contract. jaxmask/_primitives/scatter.py gives the shapes and their meaning.
+//
+// A kernel sees each item of x as `slots` rows of `width` elements, and its updates as `entries`
+// such rows. If each column has its own coordinates, a row is one element.
+#pragma once
+
+#include "common/reductions.h"
+#include "common/sampling.h"
+
+namespace jaxmask {
+
+// Must equal MAX_DEPTH in jaxmask/_primitives/coordinates.py.
+inline constexpr int kMaxDepth = 16;
+
+struct Places {
+  int64_t batch, entries, slots;
+  int64_t columns;  // that have coordinates of their own, or 1
+  int depth;
+  int64_t lengths[kMaxDepth];
+  Operand coordinates;  // [entries, depth] int32 or int64
+
+  // A negative coordinate wraps once. `value` is one of them, or a vector.
+  template <typename T>
+  JAXMASK_INLINE static T Wrap(T value, int64_t length) {
+    return value + (value >> 63 & length);
+  }
+
+  // -1 if a coordinate is out of range.
+  JAXMASK_INLINE int64_t Slot(const std::byte* item, int64_t entry) const {
+    uint64_t place = 0;
+    bool valid = true;
+    for (int axis = 0; axis < depth; ++axis) {
+      const uint64_t own =
+          Wrap(LoadBits(item, entry * depth + axis, coordinates.width), lengths[axis]);
+      valid &= own < static_cast<uint64_t>(lengths[axis]);
+      place = place * lengths[axis] + own;
+    }
+    if (columns > 1) place = place * columns + entry % columns;
+    return valid ? static_cast<int64_t>(place) : -1;
+  }
+
+  JAXMASK_INLINE int64_t Slot(int64_t item, int64_t entry) const {
+    return Slot(coordinates.Item(item), entry);
+  }
+};
+
+struct ScatterProblem {
+  Places places;
+  int64_t width;
+  ElementType type;
+  Reduction reduction;
+  bool include_self, deterministic;
+  Operand x;  // empty for zeros; may be the same buffer as `out`
+  Operand updates;
+  Operand out;
+
+  JAXMASK_INLINE int64_t row_bytes() const { return width * type.width; }
+
+  // 0 if one row of updates serves every entry, and otherwise 1.
+  JAXMASK_INLINE int64_t update_step() const { return updates.item_bytes != row_bytes(); }
+};
+
+void Scatter(const ScatterProblem& problem, Device& device);
+
+// Gives each entry the product of the earlier ones of its slot. `out` is shaped like `updates`,
+// which hold floats or complex numbers of at least 32 bits. There is no `x`.
+void Preceding(const ScatterProblem& problem, Device& device);
+
+// Adds each item's number of coordinates that are out of range to `counts`.
+void CountInvalid(const Places& places, const Operand& counts, Device& device);
+
+}  // namespace jaxmask

@@ -1,0 +1,154 @@
+// Turns coordinates into pairs of row numbers, a cache-sized block at a time. The arithmetic sees
+// only those, so it is compiled once for all index types and depths, and has nothing to check.
+#pragma once
+
+#include <functional>
+
+#include "common/scatter.h"
+#include "cpu/memory.h"
+#include "cpu/simd.h"
+
+namespace jaxmask {
+
+// Updates that are in range and belong to this task, in their order.
+struct Block {
+  // Both arrays should stay in L1 beside the rows.
+  static constexpr int64_t kCapacity = 512;
+  // How far past the end a loop may look to prefetch.
+  static constexpr int64_t kSlack = 64;
+
+  int64_t size = 0;
+  alignas(64) int64_t targets[kCapacity + kSlack];
+  alignas(64) int64_t sources[kCapacity + kSlack];
+};
+
+// One task's part of the work.
+struct Share {
+  Range items, entries, slots;
+};
+
+class Decoder {
+ public:
+  using Body = std::function<void(const Block&)>;
+
+  // A target counts rows from the share's first item, and a source from the start of `updates`.
+  // `source_step` is 0 if all of an item's entries take the same row.
+  Decoder(const Places& places, const Operand& updates, int64_t source_step)
+      : places_(places), updates_(updates), source_step_(source_step) {}
+
+  void ForEachBlock(const Share& share, const Body& body) const {
+    const auto append =
+        places_.coordinates.width == 4 ? AppendFor<int32_t>() : AppendFor<int64_t>();
+    Block block;
+    const auto flush = [&] {
+      std::fill_n(block.targets + block.size, Block::kSlack, 0);
+      std::fill_n(block.sources + block.size, Block::kSlack, 0);
+      body(block);
+      block.size = 0;
+    };
+    for (int64_t item = share.items.begin; item < share.items.end; ++item) {
+      const Item own{places_.coordinates.Item(item), (item - share.items.begin) * places_.slots,
+                     updates_.Index(item) * (source_step_ == 0 ? 1 : places_.entries)};
+      for (int64_t entry = share.entries.begin; entry < share.entries.end;) {
+        const int64_t room = (Block::kCapacity - block.size) & -kLanes;
+        const Range part{entry, std::min(share.entries.end, entry + room)};
+        if (part.size() >= kLanes) entry = (this->*append)(own, part, share.slots, block);
+        AppendEach(own, {entry, part.end}, share.slots, block);
+        entry = part.end;
+        if (block.size > Block::kCapacity * 3 / 4) flush();
+      }
+    }
+    if (block.size > 0) flush();
+  }
+
+ private:
+  using V = simd::Vec<int64_t>;
+  using Unsigned = simd::Vec<uint64_t>;
+  static constexpr int kLanes = simd::kLanes<int64_t>;
+
+  struct Item {
+    const std::byte* coordinates;
+    int64_t first_target, first_source;
+  };
+
+  using Append = int64_t (Decoder::*)(Item, Range, Range, Block&) const;
+
+  template <typename Index>
+  Append AppendFor() const {
+    if (places_.depth == 2) return &Decoder::AppendVectors<Index, 2, true>;
+    if (places_.depth != 1) return &Decoder::AppendVectors<Index, 0, true>;
+    return places_.columns == 1 ? &Decoder::AppendVectors<Index, 1, false>
+                                : &Decoder::AppendVectors<Index, 1, true>;
+  }
+
+  JAXMASK_INLINE void AppendEach(Item item, Range entries, Range slots, Block& block) const {
+    int64_t size = block.size;
+    for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
+      const int64_t slot = places_.Slot(item.coordinates, entry);
+      block.targets[size] = item.first_target + slot;
+      block.sources[size] = item.first_source + entry * source_step_;
+      size += static_cast<uint64_t>(slot - slots.begin) < static_cast<uint64_t>(slots.size());
+    }
+    block.size = size;
+  }
+
+  template <typename Index, int kDepth>
+  JAXMASK_INLINE static V LoadAxis(const Index* first, int depth, int axis) {
+    if constexpr (kDepth == 1) {
+      return simd::LoadWidened<int64_t>(first);
+    } else if constexpr (kDepth == 2 && sizeof(Index) == 4) {
+      const V pairs = simd::LoadAs<V>(first);
+      return (axis == 0 ? V(Unsigned(pairs) << 32) : pairs) >> 32;
+    } else {
+      return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+        return V{first[kLane * depth + axis]...};
+      }(std::make_integer_sequence<int, kLanes>{});
+    }
+  }
+
+  // Places::Slot for whole vectors of entries. Returns the first entry that it left. kDepth is 0
+  // for any depth; without kGeneral, a coordinate is its own slot.
+  template <typename Index, int kDepth, bool kGeneral>
+  int64_t AppendVectors(Item item, Range entries, Range slots, Block& block) const {
+    const int depth = kDepth != 0 ? kDepth : places_.depth;
+    const int64_t columns = places_.columns, step = source_step_ * kLanes;
+    const int64_t first_length = places_.lengths[0], column_step = kGeneral ? kLanes % columns : 0;
+    const V positions = simd::Iota<int64_t>() + entries.begin;
+    V column = kGeneral && columns > 1 ? positions % columns : V{};
+    V source = positions * source_step_ + item.first_source;
+    const auto is_below = [](Unsigned a, int64_t limit) {
+      return simd::LessBits(a, simd::Splat<uint64_t>(limit));
+    };
+
+    const Index* at = reinterpret_cast<const Index*>(item.coordinates) + entries.begin * depth;
+    int64_t size = block.size, entry = entries.begin;
+    for (; entry + kLanes <= entries.end; entry += kLanes, at += kLanes * depth, source += step) {
+      PrefetchAt(at, kPrefetchBytes);
+      Unsigned slot{};
+      simd::Bits valid = simd::FirstBits(kLanes);
+#pragma GCC unroll 2
+      for (int axis = 0; axis < depth; ++axis) {
+        const int64_t length = axis == 0 ? first_length : places_.lengths[axis];
+        const auto own = Unsigned(Places::Wrap(LoadAxis<Index, kDepth>(at, depth, axis), length));
+        if (kGeneral) valid &= is_below(own, length);
+        slot = axis == 0 ? own : slot * length + own;
+      }
+      if (kGeneral && columns > 1) {
+        slot = slot * columns + Unsigned(column);
+        column = Places::Wrap(column + (column_step - columns), columns);
+      }
+      valid &= is_below(slot - slots.begin, slots.size());
+      simd::CompressStore(block.targets + size, V(slot + item.first_target), valid);
+      simd::CompressStore(block.sources + size, source, valid);
+      size += std::popcount(valid);
+    }
+    block.size = size;
+    return entry;
+  }
+
+  const Places& places_;
+  const Operand& updates_;
+  const int64_t source_step_;
+};
+
+}  // namespace jaxmask

@@ -1,0 +1,95 @@
+// Picks a scatter kernel: atomics where the order cannot show, and otherwise a sort and a fixed
+// tree.
+#include "cuda/scatter/atomic.h"
+#include "cuda/scatter/fold.h"
+
+namespace jaxmask {
+namespace {
+
+template <typename Unit>
+__global__ void __launch_bounds__(kThreads) CopyItemsKernel(Operand x, Operand out) {
+  const int64_t units = out.item_bytes / sizeof(Unit);
+  for (int64_t i = GridThread(); i < out.items * units; i += GridThreads()) {
+    StoreAligned(out.Item<Unit>(0) + i, LoadAligned<Unit>(x.Item<Unit>(i / units) + i % units));
+  }
+}
+
+void CopyX(const ScatterProblem& p, Device& device) {
+  const int64_t bytes = p.out.items * p.out.item_bytes;
+  if (p.x.empty()) return device.Fill(p.out.data, 0, bytes);
+  if (p.x.data == p.out.data) return;
+  if (p.x.items == p.out.items) return device.Copy(p.out.data, p.x.data, bytes);
+  DispatchUnit(Address(p.x) | Address(p.out) | p.out.item_bytes, [&]<typename Unit>(Unit) {
+    Launch(device, CopyItemsKernel<Unit>, CeilDiv(bytes / sizeof(Unit), kThreads), p.x, p.out);
+  });
+}
+
+template <typename Fold>
+void LaunchFold(const Fold& fold, Device& device) {
+  const Entries& entries = fold.runs.entries;
+  Launch(device, FoldKernel<Fold>, entries.Blocks(entries.size, fold.columns), fold);
+}
+
+template <typename Format>
+void ScatterBySorting(const ScatterProblem& p, Format format, Device& device) {
+  using Wide = typename Format::Wide;
+  if constexpr (!kIsInteger<Wide>) {
+    if (IsProduct(p.reduction)) return LaunchFold(PrepareProducts(p, format, device), device);
+  }
+  const Wide identity = Identity<Wide>(p.reduction);
+  // Only the types of embeddings and activations are worth a second, vector build.
+  if constexpr (std::is_same_v<Wide, float> && sizeof(typename Format::Stored) > 1) {
+    if ((Address(p.updates) | Address(p.out) | p.row_bytes()) % kVectorBytes == 0) {
+      constexpr int kLanes = Vector<typename Format::Stored>::kSize;
+      return LaunchFold(PrepareFold<kLanes>(p, format, identity, device), device);
+    }
+  }
+  LaunchFold(PrepareFold<1>(p, format, identity, device), device);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads) FillKernel(T* out, int64_t count, T value) {
+  for (int64_t i = GridThread(); i < count; i += GridThreads()) out[i] = value;
+}
+
+// Bad coordinates are rare, so each takes an atomic of its own.
+__global__ void __launch_bounds__(kThreads) CountInvalidKernel(Places places, Operand counts) {
+  const int64_t per_item = places.entries * places.depth;
+  for (int64_t i = GridThread(); i < places.batch * per_item; i += GridThreads()) {
+    const int64_t length = places.lengths[i % places.depth];
+    const int64_t own = Places::Wrap(Integers(places.coordinates, 0)[i], length);
+    if (own < 0 || own >= length) AtomicCount(counts, i / per_item, 1);
+  }
+}
+
+}  // namespace
+
+void Scatter(const ScatterProblem& p, Device& device) {
+  CopyX(p, device);
+  if (p.places.entries == 0) return;
+  if (p.reduction == Reduction::kSet) return SetLast(p, device);
+  if (ScatterWithAtomics(p, device)) return;
+  DispatchFormat(p.type, p.reduction, [&](auto format) { ScatterBySorting(p, format, device); });
+}
+
+void Preceding(const ScatterProblem& p, Device& device) {
+  DispatchInexact(p.type, [&]<typename Format>(Format format) {
+    using T = typename Format::Stored;
+    if constexpr (sizeof(T) >= 4) {
+      const int64_t count = p.places.batch * p.places.entries * p.width;
+      Launch(device, FillKernel<T>, CeilDiv(count, kThreads), p.out.Item<T>(0), count,
+             Identity<T>(Reduction::kMultiply));
+      const auto fold = PrepareProducts(p, format, device);
+      const Entries& entries = fold.runs.entries;
+      Launch(device, PrecedingKernel<std::remove_const_t<decltype(fold)>>,
+             entries.Blocks(entries.size, fold.columns), fold);
+    }
+  });
+}
+
+void CountInvalid(const Places& places, const Operand& counts, Device& device) {
+  const int64_t coordinates = places.batch * places.entries * places.depth;
+  Launch(device, CountInvalidKernel, CeilDiv(coordinates, kThreads), places, counts);
+}
+
+}  // namespace jaxmask

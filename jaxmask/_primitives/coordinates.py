@@ -1,0 +1,76 @@
+"""What scatter's coordinates mean, and count_invalid, which counts those that are out of range.
+
+    count_invalid(coordinates[M, C, D]) -> []
+
+Each of M updates has D coordinates, for the first D axes of an array. The other axes make a row of
+R elements. C is 1, or R if each column of an update goes its own way. A negative coordinate wraps
+once.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmask._arguments import Shape, at_rank, is_static
+from jaxmask._primitives.factory import Operator
+
+MAX_DEPTH = 16  # must equal kMaxDepth in ffi/common/scatter.h
+
+# From this many coordinates in an item on, the CPU kernel beats XLA's reduction.
+_KERNEL_COORDINATES = 4096
+
+
+def out_of_range(coordinates: jax.Array, lengths: Shape) -> jax.Array:
+    """For each coordinate. The last axis runs over `lengths`."""
+    limits = _along_last_axis(lengths, coordinates)
+    return (coordinates < -limits) | (coordinates >= limits)
+
+
+def in_range(coordinates: jax.Array, lengths: Shape) -> jax.Array:
+    """For each whole place."""
+    return ~out_of_range(coordinates, lengths).any(-1)
+
+
+def _along_last_axis(lengths: Shape, coordinates: jax.Array) -> jax.Array:
+    return at_rank(jnp.array(lengths, coordinates.dtype), coordinates.ndim)
+
+
+def as_index(coordinates: jax.Array, shape: Shape) -> tuple[jax.Array, ...]:
+    """One item's places as an index for `.at[]`, with M * C entries.
+
+    Nothing in it is negative, and a bad place has each axis's length.
+    """
+    count, columns, depth = coordinates.shape
+    limits = _along_last_axis(shape[:depth], coordinates)
+    wrapped = jnp.where(coordinates < 0, coordinates + limits, coordinates)
+    wrapped = jnp.where(in_range(coordinates, shape[:depth])[..., None], wrapped, limits)
+    index = [wrapped[..., axis] for axis in range(depth)]
+    if columns != 1:
+        column = lax.broadcasted_iota(coordinates.dtype, (count, columns), 1)
+        for axis in range(depth, len(shape)):
+            index.append(column // math.prod(shape[axis + 1 :]) % shape[axis])
+    return tuple(part.ravel() for part in index)
+
+
+def lengths_attribute(lengths: Shape) -> dict[str, Any]:
+    # XLA cannot pass an empty array.
+    return {"lengths": np.array([*lengths, 0], np.int64)}
+
+
+def _prefers_kernel(platform: str, coordinates: Any, **_: Any) -> bool:
+    size = math.prod(coordinates.shape[-3:])
+    return platform == "cpu" and is_static(size) and size >= _KERNEL_COORDINATES
+
+
+count_invalid = Operator(
+    "count_invalid",
+    batch_rank=lambda coordinates, **_: coordinates.ndim - 3,
+    results=lambda coordinates, *, dtype, **_: [((), dtype)],
+    jnp_lowering=lambda c, *, lengths, dtype: [jnp.sum(out_of_range(c, lengths), dtype=dtype)],
+    attributes=lambda coordinates, *, lengths, **_: lengths_attribute(lengths),
+    prefers_kernel=_prefers_kernel,
+)

@@ -1,0 +1,60 @@
+"""scatter, and gather, which is the transpose of a scatter that adds.
+
+    scatter(x[shape], coordinates[M, C, D], updates[M or 1, R], passed[]) -> [shape]
+    gather(x[shape], coordinates[M, C, D])                                -> [M, R]
+
+coordinates.py says what these address; D is at least 1. scatter applies the updates as if one by
+one, and skips those whose place is bad, for which gather gives zeros. An empty `x` stands for
+zeros. One row of updates can serve all M if C is 1. `passed` is a guard's result, or True: it makes
+the call, and its gradient, wait for the check.
+
+scatter_derivatives.py has the rules for differentiation.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxmask._arguments import Shape
+from jaxmask._primitives.coordinates import lengths_attribute
+from jaxmask._primitives.factory import Operator
+from jaxmask._primitives.reductions import REDUCTIONS
+from jaxmask._primitives.scatter_jnp import gather_jnp, scatter_jnp
+
+
+def _attributes(
+    x: Any, coordinates: Any, *_: Any, shape: Shape, reduce: str, **flags: bool
+) -> dict[str, Any]:
+    return {
+        **lengths_attribute(shape[: coordinates.shape[-1]]),
+        "reduction": np.int64(REDUCTIONS.index(reduce)),
+        **flags,
+    }
+
+
+def _prefers_kernel(
+    platform: str, x: Any, coordinates: Any, *_: Any, reduce: str, **__: Any
+) -> bool:
+    # A lone write has no duplicates to settle, and XLA's own can be part of a CUDA graph.
+    return platform == "cpu" or reduce != "set" or coordinates.shape[-3] > 1
+
+
+scatter = Operator(
+    "scatter",
+    batch_rank=lambda x, coordinates, updates, passed, **_: passed.ndim,
+    results=lambda x, *_, shape, **__: [(shape, x.dtype)],
+    jnp_lowering=scatter_jnp,
+    attributes=_attributes,
+    prefers_kernel=_prefers_kernel,
+    in_place=True,
+)
+
+# XLA's gather fuses with its neighbours. This primitive exists for its gradient's sake.
+gather = Operator(
+    "gather",
+    batch_rank=lambda x, coordinates: coordinates.ndim - 3,
+    results=lambda x, c: [((c.shape[0], math.prod(x.shape[c.shape[2] :])), x.dtype)],
+    jnp_lowering=gather_jnp,
+    has_kernel=False,
+)

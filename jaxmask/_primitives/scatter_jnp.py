@@ -1,0 +1,177 @@
+"""The jnp lowerings of scatter and gather.
+
+XLA's scatter applies duplicates in any order, so it is used as it is only where the order cannot
+show. Otherwise each place's updates are reduced first, and one of them writes the result.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmask._arguments import Shape, computed_in, kind_of, surely_at_least, widened
+from jaxmask._primitives.coordinates import as_index
+from jaxmask._primitives.reductions import EXTREMES, PRODUCTS, identity
+from jaxmask._primitives.runs import Runs
+
+Index = tuple[jax.Array, ...]
+
+# Up to this many updates, comparing all pairs finds the last of each place sooner than a sort.
+_FEW_UPDATES = 128
+
+_DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+
+
+def _read(x: jax.Array, index: Index) -> jax.Array:
+    rows = x.at[index].get(mode="clip", wrap_negative_indices=False)
+    return rows.reshape(index[0].size, math.prod(x.shape[len(index) :]))
+
+
+def gather_jnp(x: jax.Array, coordinates: jax.Array) -> list[jax.Array]:
+    count, _, depth = coordinates.shape
+    shape = count, math.prod(x.shape[depth:])
+    if x.size == 0:
+        return [jnp.zeros(shape, x.dtype)]
+    index = as_index(coordinates, x.shape)
+    valid = index[0] < jnp.asarray(x.shape[0], coordinates.dtype)
+    return [jnp.where(valid[:, None], _read(x, index), jnp.zeros((), x.dtype)).reshape(shape)]
+
+
+def scatter_jnp(
+    x: jax.Array,
+    coordinates: jax.Array,
+    updates: jax.Array,
+    passed: jax.Array,
+    *,
+    shape: Shape,
+    reduce: str,
+    include_self: bool,
+    deterministic: bool,
+) -> list[jax.Array]:
+    x = jnp.zeros(shape, x.dtype) if x.size == 0 else x
+    if x.size == 0 or len(coordinates) == 0:
+        return [jnp.where(passed, x, jnp.zeros((), x.dtype))]
+    index = as_index(jnp.where(passed, coordinates, 0), shape)
+    rows = jnp.broadcast_to(updates, (len(coordinates), updates.shape[1]))
+    rows = rows.reshape(index[0].size, *shape[len(index) :])
+
+    is_exact = kind_of(x.dtype) in "iu"
+    may_regroup = is_exact or (not deterministic and computed_in(x.dtype) == x.dtype)
+    if (
+        reduce in EXTREMES
+        or (may_regroup and reduce in ("add", "subtract"))
+        or (is_exact and reduce == "multiply")
+    ):
+        if not include_self:
+            x = x.at[index].set(identity(reduce, x.dtype), **_DROP)
+        return [getattr(x.at[index], reduce)(rows, **_DROP)]
+    if is_exact and reduce in PRODUCTS:
+        return [_divide_one_by_one(x, index, rows, reverse=reduce == "reverse_divide")]
+
+    if reduce == "set" and surely_at_least(_FEW_UPDATES, index[0].size):
+        same = jnp.stack([part[:, None] == part[None, :] for part in index]).all(0)
+        return [_write(x, index, rows, ~jnp.triu(same, 1).any(1))]
+    runs = Runs(index, shape)
+    index, rows = tuple(map(runs.sort, index)), runs.sort(rows)
+    if reduce != "set":
+        old = _read(x, index).astype(computed_in(x.dtype))
+        flat = rows.reshape(old.shape).astype(old.dtype)
+        new = _reduce(runs, old if include_self else None, flat, reduce)
+        rows = new.astype(x.dtype).reshape(rows.shape)
+    return [_write(x, index, rows, runs.is_last)]
+
+
+def _write(x: jax.Array, index: Index, rows: jax.Array, chosen: jax.Array) -> jax.Array:
+    first = jnp.where(chosen, index[0], jnp.asarray(len(x), index[0].dtype))
+    return x.at[first, *index[1:]].set(rows, **_DROP)
+
+
+def _divide_one_by_one(x: jax.Array, index: Index, rows: jax.Array, reverse: bool) -> jax.Array:
+    def step(x: jax.Array, entry: Any) -> tuple[jax.Array, None]:
+        place, row = entry
+        old = x.at[place].get(mode="clip", wrap_negative_indices=False)
+        return x.at[place].set(lax.div(row, old) if reverse else lax.div(old, row), **_DROP), None
+
+    return lax.scan(step, x, (index, rows))[0]
+
+
+def _reduce(runs: Runs, old: jax.Array | None, rows: jax.Array, reduce: str) -> jax.Array:
+    """The result of each run, at its last entry."""
+    # With T the updates' total under alternating signs, a reverse form gives T - z after an odd
+    # number of updates and z - T after an even one. Division is the same with exponents.
+    flipped = (runs.ordinal % 2 == 1)[:, None] & reduce.startswith("reverse")
+    if reduce == "mean":
+        return _mean(runs, old, rows)
+    if old is None:
+        old = jnp.full_like(rows, identity(reduce, rows.dtype))
+    if reduce not in PRODUCTS:
+        total = runs.scan(jnp.add, jnp.where(flipped, -rows, rows), identity("add", rows.dtype))
+        if reduce == "reverse_subtract":
+            return jnp.where(flipped, old - total, total - old)
+        return old + total if reduce == "add" else old - total
+
+    factors, z = _Scaled.of(rows), _Scaled.of(old)
+    factors = _Scaled(
+        jnp.where(flipped, 1 / factors.mantissa, factors.mantissa),
+        jnp.where(flipped, -factors.exponent, factors.exponent),
+    )
+    product = runs.scan(_Scaled.times, factors, _Scaled(1, 0))
+    if reduce == "reverse_divide":
+        return jnp.where(flipped, z.over(product).value(), product.over(z).value())
+    return (z.times(product) if reduce == "multiply" else z.over(product)).value()
+
+
+def _mean(runs: Runs, old: jax.Array | None, rows: jax.Array) -> jax.Array:
+    count = (runs.lengths() + int(old is not None))[:, None]
+    if kind_of(rows.dtype) not in "iu":
+        total = runs.scan(jnp.add, rows, identity("add", rows.dtype))
+        return (total if old is None else old + total) / count.astype(rows.dtype)
+
+    # Summing quotients and remainders apart is exact, with no type wider than the elements'.
+    def split(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        values = values if values.dtype.itemsize >= 4 else widened(values, "int32")
+        return jnp.divmod(values, count.astype(values.dtype))
+
+    def add(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+        room = count.astype(a[1].dtype) - a[1]
+        carry = b[1] >= room
+        return a[0] + b[0] + carry.astype(a[0].dtype), jnp.where(carry, b[1] - room, a[1] + b[1])
+
+    total = runs.scan(add, split(rows), (0, 0))
+    return (total if old is None else add(split(old), total))[0]
+
+
+class _Scaled(NamedTuple):
+    """mantissa * 2**exponent. A product of these stays in range, however it is grouped."""
+
+    mantissa: Any
+    exponent: Any
+
+    @classmethod
+    def of(cls, value: jax.Array, exponent: Any = 0) -> Self:
+        own = jnp.frexp(jnp.maximum(abs(value.real), abs(value.imag)))[1]
+        # Saturates far beyond any float's range, rather than wrapping.
+        return cls(_shifted(value, -own), jnp.clip(exponent + own, -(2**29), 2**29))
+
+    def times(self, other: Self) -> Self:
+        return self.of(self.mantissa * other.mantissa, self.exponent + other.exponent)
+
+    def over(self, other: Self) -> Self:
+        return self.of(self.mantissa / other.mantissa, self.exponent - other.exponent)
+
+    def value(self) -> jax.Array:
+        return _shifted(self.mantissa, self.exponent)
+
+
+def _shifted(value: jax.Array, bits: jax.Array) -> jax.Array:
+    """`value * 2**bits`, by three exact factors, since one could be out of range."""
+    if kind_of(value.dtype) == "c":
+        return lax.complex(_shifted(value.real, bits), _shifted(value.imag, bits))
+    info, word = jnp.finfo(value.dtype), f"int{8 * value.dtype.itemsize}"
+    for _ in range(3):
+        part = jnp.clip(bits, info.minexp, info.maxexp - 1)
+        power = (part + info.maxexp - 1).astype(word) << info.nmant
+        value, bits = value * lax.bitcast_convert_type(power, value.dtype), bits - part
+    return value

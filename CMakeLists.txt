@@ -9,7 +9,7 @@ endif()
 include(ffi/toolchain.cmake)
 
 function(add_kernel_module name)
-  nanobind_add_module(${name} NOMINSIZE ffi/module.cc ${ARGN})
+  nanobind_add_module(${name} NOMINSIZE NOSTRIP ffi/module.cc ${ARGN})
   target_compile_definitions(${name} PRIVATE JAXMASK_MODULE=${name})
   install(TARGETS ${name} LIBRARY DESTINATION jaxmask)
 endfunction()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchmarks.workload import Case, Function
-from benchmarks.workloads import labels, masks, order, scatter
+from benchmarks.workloads import indexing, labels, masks, order, scatter
 
 M = 2**20
 LEVEL = 0.9
@@ -88,6 +88,16 @@ CASES = [
         "bfloat16",
     ),
     case("cross-entropy gradient (262144, 10)", 1, labels.cross_entropy_gradient, 2**18, 10),
+    case("at[mask].set 1M", 10, indexing.set_by_mask, M),
+    case("at[:, mask].set (256, 4096)", None, indexing.set_columns_by_mask, 256, 4096),
+    case("at[mask].add 512 of 8192 rows", None, indexing.add_by_mask, 8192, 512, 1 / 16),
+    case("index_put 1M integers into 4M", LEVEL, indexing.put_by_integers, (4 * M,), M),
+    case("index_put 4096 rows of 256", LEVEL, indexing.put_by_integers, (16384,), 4096, 256),
+    case("index_put 100,000 pairs", LEVEL, indexing.put_by_integers, (1024, 1024), 100_000),
+    case("quantized masked_fill 4M", 10, indexing.quantized_fill, 4 * M),
+    case("quantize 4M", LEVEL, indexing.quantize, 4 * M),
+    case("int8 cache of 1,024 tokens, 256 steps", None, indexing.cache_scan, 1024, 256),
+    case("int8 cache of 65,536 tokens, 256 steps", None, indexing.cache_scan, 65536, 256),
     # Well beyond an H100's 50 MB of L2.
     gpu_case("masked_scatter 128M", 2.5, masks.masked_scatter, 128 * M),
     gpu_case("masked_select 128M", 2.5, masks.masked_select, 128 * M),

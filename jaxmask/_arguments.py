@@ -103,7 +103,7 @@ def as_integers(name: str, label: str, value: Any) -> Operand:
     if isinstance(array, np.ndarray) and array.itemsize == 8 and not x64_enabled():
         # JAX would wrap these around, and a bad value could become a good one.
         low = 0 if array.dtype.kind == "u" else -_INT32_MAX - 1
-        return array.clip(low, _INT32_MAX).astype(np.int32)
+        return np.asarray(array.clip(low, _INT32_MAX), np.int32)
     return array
 
 

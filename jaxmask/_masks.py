@@ -1,7 +1,7 @@
 """masked_fill, masked_scatter, masked_select and nonzero."""
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,21 @@ from jaxmask import _arguments as arguments
 from jaxmask._dispatch import compiled, like_broadcast, replicated
 from jaxmask._options import Implementation, Mode, proven
 from jaxmask._primitives.masks import locate
+from jaxmask._quantized import QuantizedArray, as_real_values, encode
 from jaxmask._rows import RowMask, concrete_count, is_zero
 
 
-def masked_fill(x: ArrayLike, mask: ArrayLike, value: ArrayLike) -> jax.Array:
+@overload
+def masked_fill(x: QuantizedArray, mask: ArrayLike, value: ArrayLike) -> QuantizedArray: ...
+@overload
+def masked_fill(x: ArrayLike, mask: ArrayLike, value: ArrayLike) -> jax.Array: ...
+def masked_fill(x: Any, mask: ArrayLike, value: ArrayLike) -> Any:
     """Replaces the elements of `x` where `mask` is true with `value`.
 
     This is a plain select, so XLA fuses it into its neighbours.
 
     Args:
-        x: the array to fill.
+        x: the array to fill. A `QuantizedArray` quantizes `value` with its own parameters.
         mask: bool or integer. It and `x` broadcast against each other.
         value: a scalar, or an array that broadcasts too. It is converted to `x`'s dtype.
 
@@ -36,6 +41,9 @@ def masked_fill(x: ArrayLike, mask: ArrayLike, value: ArrayLike) -> jax.Array:
         Array([-inf,   1., -inf], dtype=float32)
     """
     name = "masked_fill"
+    if isinstance(x, QuantizedArray):
+        real = as_real_values(name, "value", value)
+        return x.with_values(_masked_fill_quantized(x, arguments.as_mask(name, mask), real))
     array = arguments.as_array(name, "x", x)
     value = arguments.as_fill(name, "value", value, array.dtype)
     return _masked_fill(array, arguments.as_mask(name, mask), value)
@@ -45,6 +53,12 @@ def masked_fill(x: ArrayLike, mask: ArrayLike, value: ArrayLike) -> jax.Array:
 def _masked_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
     arguments.broadcast_shapes("masked_fill", x=x, mask=mask, value=value)
     return lax.select(*jnp.broadcast_arrays(mask.astype(bool), value.astype(x.dtype), x))
+
+
+@compiled("masked_fill", lambda x, *rest: like_broadcast(x.values, *rest))
+def _masked_fill_quantized(x: QuantizedArray, mask: jax.Array, value: jax.Array) -> jax.Array:
+    arguments.broadcast_shapes("masked_fill", x=x, mask=mask, value=value)
+    return _masked_fill(x.values, mask, encode(value, x.scale, x.zero_point, x.dtype))
 
 
 def masked_scatter(
@@ -101,7 +115,7 @@ def _masked_scatter(
     if mode == "raise":
         complaint = f"source has only {source.size}. Pass a longer source"
         rows = rows.at_most(source.size, complaint)
-    return rows.place(jnp.broadcast_to(x, shape), source)
+    return rows.place(jnp.broadcast_to(x, shape), rows.split(source))
 
 
 def masked_select(
@@ -160,7 +174,8 @@ def _masked_select(
     rows = RowMask.broadcast(name, mask, shape, size, implementation)
     if mode == "raise":
         rows = rows.at_most(size, f"size is {size}. Pass a larger size")
-    return rows.select(jnp.broadcast_to(x, shape), size // rows.width, fill).reshape(size)
+    flat = rows.split(jnp.broadcast_to(x, shape))
+    return rows.select(flat, size // rows.width, fill).reshape(size)
 
 
 def nonzero(

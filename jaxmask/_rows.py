@@ -55,35 +55,45 @@ class RowMask:
     def after(self, passed: jax.Array) -> Self:
         return dataclasses.replace(self, ends=after(passed, self.ends))
 
-    def at_most(self, elements: int, complaint: str) -> Self:
+    def at_most(self, elements: int, complaint: str, unit: str = "elements") -> Self:
         """The same mask, checked to select no more than this many elements."""
         total = self.flags.size * self.width
         if surely_at_least(elements, total):
             return self
         if surely_at_least(total, 2**31):
-            selected, unit = self.trues, f"rows of {self.width} elements"
+            selected, unit = self.trues, f"rows of {self.width} {unit}"
         else:
-            selected, unit = self.trues * self.width, "elements"
+            selected = self.trues * self.width
         message = f'{self.name}: the mask selects {{}} {unit}, but {complaint}, or mode="drop".'
         return self.after(guard(self.trues > elements // self.width, message, selected))
 
-    def _split(self, array: jax.Array) -> jax.Array:
+    def exactly(self, rows: int, message: str) -> Self:
+        """The same mask, checked to have this many trues. `message` has a `{}` for their number."""
+        return self.after(
+            guard(self.trues != jnp.asarray(rows, self.ends.dtype), message, self.trues)
+        )
+
+    def split(self, array: jax.Array) -> jax.Array:
         return array.reshape(array.size // self.width, self.width)
 
+    def filled(self, size: int) -> jax.Array:
+        """Which of `size` packed rows belong to a true."""
+        return lax.iota(self.ends.dtype, size) < self.trues
+
+    def _shared_by(self, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return at_rank(self.flags, rows.ndim - 1), at_rank(self.ends, rows.ndim - 1)
+
     def place(self, x: jax.Array, source: jax.Array) -> jax.Array:
-        """`x`, with consecutive rows of `source` as its true rows."""
-        operands = x, self.flags, self.ends, self._split(source)
-        return expand(*operands, shape=x.shape, implementation=self.implementation)[0]
+        """`x[B..., ...]`, with consecutive rows of `source[B..., M, R]` as its true rows."""
+        operands, shape = (x, *self._shared_by(source), source), x.shape[source.ndim - 2 :]
+        return expand(*operands, shape=shape, implementation=self.implementation)[0]
 
     def select(self, x: jax.Array, size: int, fill: jax.Array | None) -> jax.Array:
-        """The true rows of `x`, padded to `size` rows with `fill`, or with zeros for None."""
-        [out] = compact(
-            self._split(x), self.flags, self.ends, size=size, implementation=self.implementation
-        )
+        """The true rows of `x[B..., N, R]`, padded to `size` with `fill`, or zeros for None."""
+        [out] = compact(x, *self._shared_by(x), size=size, implementation=self.implementation)
         if fill is None:
             return out
-        filled = lax.iota(self.ends.dtype, size) < self.trues
-        return jnp.where(filled[:, None], out, fill.astype(x.dtype))
+        return jnp.where(at_rank(self.filled(size)[:, None], out.ndim), out, fill.astype(x.dtype))
 
 
 def is_zero(fill: Operand | None) -> bool:

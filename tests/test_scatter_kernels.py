@@ -74,6 +74,8 @@ class Kernels(BackendCase):
         ((30, 8), 30_000, "bfloat16"),
         ((200_000,), 100_000, "int32"),  # threads that own slots
         ((9000, 20), 16_000, "float16"),
+        ((5000, 130), 9000, "float32"),  # sorted rows
+        ((9000, 130), 2000, "bfloat16"),
         ((5, 30_000), 12, "float32"),  # threads that own columns
     )
     def test_threaded(self, shape, count, dtype):
@@ -89,6 +91,13 @@ class Kernels(BackendCase):
         np.add.at(total, indices, updates.astype(np.float64))
         np.maximum.at(greatest, indices, updates.astype(np.float64))
         last[indices] = updates
+        counts = 1 + np.bincount(indices, minlength=len(x)).reshape(-1, *(1,) * (x.ndim - 1))
+        mean = total // counts if dtype == "int32" else np.float32(total) / np.float32(counts)
+        assert_close(self.jm.scatter(x, indices, updates, reduce="mean"), mean.astype(x.dtype))
+        alone = self.jm.scatter(
+            np.zeros_like(x), indices, updates, reduce="add", include_self=False
+        )
+        assert_equal(alone, (total - x.astype(np.float64)).astype(x.dtype))
         for reduce, expected in [("add", total), ("max", greatest), ("set", last)]:
             actual = self.jm.scatter(x, jnp.asarray(indices), updates, reduce=reduce)
             assert_equal(actual, expected.astype(x.dtype))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 import jaxmask as jm
 from benchmarks.contenders import on_gpu
-from benchmarks.workload import Workload, values
+from benchmarks.workload import Workload
 
 
 def indices(rng: Generator, slots: int, shape: Any, pattern: str = "uniform") -> np.ndarray:
@@ -22,9 +22,14 @@ def indices(rng: Generator, slots: int, shape: Any, pattern: str = "uniform") ->
     return np.sort(drawn) if pattern == "sorted" else drawn
 
 
+def _addends(rng: Generator, shape: Any, dtype: str) -> np.ndarray:
+    """Whole numbers, whose float32 sum is the same in any order."""
+    return rng.integers(-4, 5, shape, np.int8).astype(jnp.dtype(dtype))
+
+
 def _tolerance(x: np.ndarray) -> float:
-    """The peers add narrow floats in that type, and others in any order."""
-    return 0 if x.dtype.kind in "iu" else 1e-3 if x.itemsize >= 4 else 0.5
+    """The peers add narrow floats in that type."""
+    return 0 if x.dtype.kind in "iu" else 1e-6 if x.itemsize >= 4 else 0.5
 
 
 def scatter(
@@ -39,7 +44,7 @@ def scatter(
     in_place: bool = False,
 ) -> Workload:
     row = () if width == 1 else (width,)
-    x, updates = values(rng, (slots, *row), dtype), values(rng, (count, *row), dtype)
+    x, updates = _addends(rng, (slots, *row), dtype), _addends(rng, (count, *row), dtype)
     index = indices(rng, slots, count, "distinct" if reduce == "set" else pattern)
     # On a GPU, the peers' default sum differs from run to run. Their deterministic modes compare.
     repeatable = on_gpu() and deterministic and reduce == "add"
@@ -88,7 +93,7 @@ def scatter(
 
 
 def scatter_nd(rng: Generator, shape: Any, count: int, dtype: str = "float32") -> Workload:
-    x, updates = values(rng, shape, dtype), values(rng, count, dtype)
+    x, updates = _addends(rng, shape, dtype), _addends(rng, count, dtype)
     index = np.stack([indices(rng, length, count) for length in shape], -1)
     return Workload(
         [x, index, updates],
@@ -105,7 +110,7 @@ def along_axis(
     rng: Generator, shape: Any, axis: int, count: int, dtype: str = "float32"
 ) -> Workload:
     index = indices(rng, shape[axis], (*shape[:axis], count, *shape[axis + 1 :]))
-    x, updates = values(rng, shape, dtype), values(rng, index.shape, dtype)
+    x, updates = _addends(rng, shape, dtype), _addends(rng, index.shape, dtype)
 
     def plain_jax(x: jax.Array, index: jax.Array, updates: jax.Array) -> jax.Array:
         grid = list(jnp.indices(index.shape, sparse=True))

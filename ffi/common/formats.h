@@ -34,6 +34,9 @@ template <typename T>
 struct Complex {
   T re, im;
 
+  friend JAXMASK_INLINE bool operator==(Complex a, Complex b) {
+    return a.re == b.re && a.im == b.im;
+  }
   friend JAXMASK_INLINE Complex operator+(Complex a, Complex b) {
     return {a.re + b.re, a.im + b.im};
   }

@@ -54,6 +54,7 @@ struct ScatterProblem {
   Operand updates;
   Operand out;
 
+  JAXMASK_INLINE bool in_place() const { return x.data == out.data && !x.empty(); }
   JAXMASK_INLINE int64_t row_bytes() const { return width * type.width; }
 
   // 0 if one row of updates serves every entry, and otherwise 1.

@@ -109,8 +109,14 @@ void RunRows(const CrossEntropyProblem& problem, const Format format, Range rows
       continue;
     }
     const T weight = format.Widen(*p.weights.Item<Stored>(row)), scale = weight / sum;
+    if constexpr (sizeof(Stored) < sizeof(T)) {
 #pragma omp simd
-    for (int64_t i = 0; i < classes; ++i) out[i] = format.Narrow(buffer[i] * scale);
+      for (int64_t i = 0; i < classes; ++i) out[i] = format.Narrow(buffer[i] * scale);
+    } else {
+      for (int64_t i = 0; i < classes; i += simd::kLanes<T>) {
+        simd::StoreFirst(out + i, simd::Load(buffer + i) * scale, classes - i);
+      }
+    }
     out[label] = format.Narrow((buffer[label] - sum) * scale);
   }
 }

@@ -10,6 +10,9 @@
 
 namespace jaxmask {
 
+// What a core's own cache can be trusted to hold.
+inline constexpr int64_t kNearBytes = 512 << 10;
+
 // XLA maps a large result afresh for every call, and faulting it in 4 KiB at a time takes several
 // times as long as writing it. Call this before the first write.
 inline void PreferHugePages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
@@ -87,6 +90,17 @@ JAXMASK_INLINE void CopyBytes(std::byte* to, const std::byte* from, int64_t byte
   } else if (bytes == 1) {
     *to = *from;
   }
+}
+
+// memcpy for what is about to be used. The C library's may bypass the core's own cache.
+inline void CopyThroughCache(std::byte* to, const std::byte* from, int64_t bytes) {
+  int64_t done = 0;
+  for (; done + 64 <= bytes; done += 64) {
+    PrefetchAhead(from + done, 64);
+    PrefetchAhead(to + done, 64);
+    std::memcpy(to + done, from + done, 64);
+  }
+  CopyBytes(to + done, from + done, bytes - done);
 }
 
 }  // namespace jaxmask

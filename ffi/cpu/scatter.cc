@@ -1,5 +1,6 @@
 // Shares a scatter's batch among threads, and chooses where its updates accumulate: in the result,
-// in a wider copy of it, or in a wider copy of only the rows that they address.
+// in a wider copy of it, or sorted, in a few rows at a time.
+#include "cpu/scatter/groups.h"
 #include "cpu/scatter/pass.h"
 
 namespace jaxmask {
@@ -28,42 +29,59 @@ class Scatterer {
         wide_row_bytes_(p_.width * arithmetic.wide_bytes) {}
 
   void Run(Range items) {
-    if (p_.x.data != p_.out.data || p_.x.empty()) CopyX(items);
+    const bool sorts = Sorts(), needs_x = !p_.in_place();
+    // Tasks follow the updates, so they share the copy well only if most rows have some.
+    const bool copies_as_it_goes = sorts && needs_x && p_.places.slots <= p_.places.entries;
+    if (needs_x && !copies_as_it_goes) CopyX(items);
     if (p_.places.entries == 0) return;
-    if (arithmetic_.widen == nullptr) return Accumulate(p_.places, items, p_.out.Item(items.begin));
-    // Looking a row up costs about as much as converting this many elements.
-    constexpr int64_t kLookupElements = 16;
-    if (p_.places.slots * p_.width <= p_.places.entries * (p_.width + kLookupElements)) {
-      return RunOnAllRows(items);
+    if (sorts) {
+      Groups groups(p_, arithmetic_, copies_as_it_goes);
+      for (int64_t item = items.begin; item < items.end; ++item) groups.Run(item, device_);
+    } else if (arithmetic_.needs_copy) {
+      RunOnCopy(items);
+    } else {
+      Accumulate(items, p_.out.Item(items.begin));
     }
-    for (int64_t item = items.begin; item < items.end; ++item) RunOnAddressedRows(item);
   }
 
  private:
+  bool Sorts() const {
+    // Sorting an update costs about as much as converting this many elements.
+    constexpr int64_t kSortElements = 16;
+    // Rows of these sizes are long enough to pay for the sort, and many enough to share out.
+    constexpr int64_t kLongRow = 512, kLongConvertedRow = 256, kManyUpdates = 1024;
+    const Places& places = p_.places;
+    if (p_.reduction == Reduction::kSet || !Groups::Fits(places)) return false;
+    const bool copies = arithmetic_.needs_copy;
+    if (copies && places.slots * p_.width > places.entries * (p_.width + kSortElements))
+      return true;
+    return wide_row_bytes_ >= (copies ? kLongConvertedRow : kLongRow) &&
+           places.entries >= kManyUpdates && places.slots * wide_row_bytes_ > 4 * kNearBytes;
+  }
+
   void CopyX(Range items) const {
     const int64_t run = p_.x.empty() || p_.x.items == p_.places.batch ? items.size() : 1;
     for (int64_t item = items.begin; item < items.end; item += run) {
-      device_.ParallelRanges(run * p_.out.item_bytes, 1, [&](Range bytes) {
-        std::byte* const to = p_.out.Item(item) + bytes.begin;
-        p_.x.empty() ? std::memset(to, 0, bytes.size())
-                     : std::memcpy(to, p_.x.Item(item) + bytes.begin, bytes.size());
-      });
+      device_.ParallelRanges(run * p_.out.item_bytes, 1,
+                             [&](Range bytes) { KeepBytes(p_, item, bytes); });
     }
   }
 
-  void Accumulate(const Places& places, Range items, std::byte* targets) {
+  void Accumulate(Range items, std::byte* targets) {
+    const Places& places = p_.places;
     if (!p_.include_self) {
       const Operand identity = OneRow(identity_row_.Reserve(wide_row_bytes_));
-      arithmetic_.FillWithIdentity(identity.data, p_.width);
+      arithmetic_.clear(identity.data, p_.width);
       const Arithmetic set =
           ArithmeticFor({ElementType::kUnsigned, arithmetic_.wide_bytes}, Reduction::kSet);
       Pass(places, identity, 0, p_.width, set).Run(items, targets, device_);
     }
     Pass(places, p_.updates, p_.update_step(), p_.width, arithmetic_).Run(items, targets, device_);
-    if (arithmetic_.average != nullptr) DivideByCounts(places, items, targets);
+    if (arithmetic_.average != nullptr) DivideByCounts(items, targets);
   }
 
-  void DivideByCounts(const Places& places, Range items, std::byte* sums) {
+  void DivideByCounts(Range items, std::byte* sums) {
+    const Places& places = p_.places;
     const int64_t rows = items.size() * places.slots;
     int64_t one = 1, *const counts = counts_.Reserve(rows);
     std::fill_n(counts, rows, p_.include_self);
@@ -75,7 +93,7 @@ class Scatterer {
     });
   }
 
-  void RunOnAllRows(Range items) {
+  void RunOnCopy(Range items) {
     const int64_t count = items.size() * p_.places.slots * p_.width;
     const int narrow_bytes = p_.type.width, wide_bytes = arithmetic_.wide_bytes;
     std::byte *const out = p_.out.Item(items.begin), *const wide =
@@ -84,54 +102,11 @@ class Scatterer {
       arithmetic_.widen(p_.type, out + r.begin * narrow_bytes, wide + r.begin * wide_bytes,
                         r.size());
     });
-    Accumulate(p_.places, items, wide);
+    Accumulate(items, wide);
     device_.ParallelRanges(count, wide_bytes, [&](Range r) {
       arithmetic_.narrow(p_.type, wide + r.begin * wide_bytes, out + r.begin * narrow_bytes,
                          r.size());
     });
-  }
-
-  // Time and memory follow the updates here, however large x is.
-  void RunOnAddressedRows(int64_t item) {
-    const Places renumbered = Renumber(item);
-    if (renumbered.slots == 0) return;
-    std::byte* const out = p_.out.Item(item);
-    std::byte* const wide = wide_.Reserve(renumbered.slots * wide_row_bytes_);
-    const auto for_each_row = [&](auto body) {
-      device_.ParallelRanges(renumbered.slots, wide_row_bytes_ + 64, [&](Range rows) {
-        for (int64_t i = rows.begin; i < rows.end; ++i) {
-          body(out + addressed_[i] * p_.row_bytes(), wide + i * wide_row_bytes_);
-        }
-      });
-    };
-    for_each_row([&](auto* row, auto* own) { arithmetic_.widen(p_.type, row, own, p_.width); });
-    Accumulate(renumbered, {item, item + 1}, wide);
-    for_each_row([&](auto* row, auto* own) { arithmetic_.narrow(p_.type, own, row, p_.width); });
-  }
-
-  // Lists an item's distinct slots in addressed_, and returns coordinates into that list.
-  Places Renumber(int64_t item) {
-    const int64_t entries = p_.places.entries;
-    const int bits = std::bit_width(static_cast<uint64_t>(entries)) + 1;
-    const uint64_t cells = uint64_t{1} << bits;
-    int64_t* const numbers = numbers_.Reserve(entries + cells);
-    int64_t* const table = numbers + entries;
-    std::fill_n(table, cells, -1);
-    addressed_.clear();
-    const std::byte* const coordinates = p_.places.coordinates.Item(item);
-    for (int64_t entry = 0; entry < entries; ++entry) {
-      const int64_t slot = p_.places.Slot(coordinates, entry);
-      numbers[entry] = entries;  // out of range
-      if (slot < 0) continue;
-      PrefetchAt(p_.out.Item(item), slot * p_.row_bytes());
-      uint64_t cell = Hash(slot) >> (64 - bits);
-      while (table[cell] >= 0 && addressed_[table[cell]] != slot) cell = (cell + 1) & (cells - 1);
-      if (table[cell] < 0) table[cell] = addressed_.size(), addressed_.push_back(slot);
-      numbers[entry] = table[cell];
-    }
-    const int64_t count = addressed_.size();
-    const Operand view{reinterpret_cast<std::byte*>(numbers), 0, 1, 1, sizeof(int64_t)};
-    return {1, entries, count, 1, 1, {count}, view};
   }
 
   const ScatterProblem& p_;
@@ -139,8 +114,7 @@ class Scatterer {
   const Device& device_;
   const int64_t wide_row_bytes_;
   Scratch<std::byte> wide_, identity_row_;
-  Scratch<int64_t> counts_, numbers_;
-  std::vector<int64_t> addressed_;
+  Scratch<int64_t> counts_;
 };
 
 template <typename T>
@@ -191,10 +165,9 @@ int64_t CountOutside(const Places& places, const Index* coordinates, Range entri
 }  // namespace
 
 void Scatter(const ScatterProblem& p, Device& device) {
-  const bool in_place = p.x.data == p.out.data && !p.x.empty();
-  if (!in_place) PreferHugePages(p.out);
+  if (!p.in_place()) PreferHugePages(p.out);
   const Arithmetic arithmetic = ArithmeticFor(p.type, p.reduction);
-  const int64_t cost = Pass::Cost(p.places, p.row_bytes()) + (in_place ? 0 : p.out.item_bytes);
+  const int64_t cost = Pass::Cost(p.places, p.row_bytes()) + (p.in_place() ? 0 : p.out.item_bytes);
   ForEachItems(p.places.batch, cost, device, [&](Range items, const Device& within) {
     Scatterer(p, arithmetic, within).Run(items);
   });

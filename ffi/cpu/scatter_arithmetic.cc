@@ -4,45 +4,60 @@
 namespace jaxmask {
 namespace {
 
-// Of a longer row, the hardware's prefetcher finds the rest.
-constexpr int64_t kPrefetchedRowBytes = 512;
+// Rows of up to this many elements are too short for a vector loop's set-up.
+constexpr int64_t kShortRow = 4;
 
-// Calls body(target row, source row) for each update, with later rows on their way into the cache.
+// Calls body(targets, sources, count) on each cache line's worth of each update, while the same
+// piece of a later update is on its way into the cache.
 template <typename Target, typename Source, typename Body>
-JAXMASK_INLINE void ForEachRow(const Strip& strip, int64_t width, Range columns, const Block& block,
-                               Body body) {
+JAXMASK_INLINE void ForEachPiece(const Strip& strip, int64_t width, Range columns,
+                                 const Block& block, Body body) {
+  constexpr int64_t kPiece = 64 / sizeof(Source);
   Target* const targets = reinterpret_cast<Target*>(strip.targets) + columns.begin;
   const Source* const sources = reinterpret_cast<const Source*>(strip.sources) + columns.begin;
-  const int64_t size = block.size;
-  const int64_t prefetched =
-      std::min<int64_t>(columns.size(), kPrefetchedRowBytes / sizeof(Source));
-  const int64_t ahead =
-      Clamp(kPrefetchBytes / (columns.size() * sizeof(Source)), 2, Block::kSlack / 2);
+  const int64_t size = block.size, count = columns.size();
+  const int64_t ahead = Clamp(4 * kPrefetchBytes / (count * sizeof(Source)), 1, Block::kSlack / 2);
   for (int64_t i = 0; i < size; ++i) {
-    const int64_t target = block.targets[i + ahead] * width * sizeof(Target);
-    const int64_t source = block.sources[i + ahead] * width * sizeof(Source);
-    for (size_t at = 0; at < prefetched * sizeof(Target); at += 64)
-      PrefetchAt(targets, target + at);
-    for (size_t at = 0; at < prefetched * sizeof(Source); at += 64)
-      PrefetchAt(sources, source + at);
-    body(targets + block.targets[i] * width, sources + block.sources[i] * width);
+    Target* const z = targets + block.targets[i] * width;
+    const Source* const u = sources + block.sources[i] * width;
+    const Target* const next_z = targets + block.targets[i + ahead] * width;
+    const Source* const next_u = sources + block.sources[i + ahead] * width;
+    const auto piece = [&](int64_t first, int64_t length) __attribute__((always_inline)) {
+      __builtin_prefetch(next_z + first);
+      __builtin_prefetch(next_u + first);
+      body(z + first, u + first, length);
+    };
+    int64_t first = 0;
+    for (; first + kPiece <= count; first += kPiece) piece(first, kPiece);
+    if (first < count) piece(first, count - first);
   }
 }
 
+// Calls body(target row, source row), for rows that are much shorter than a cache line.
 template <typename Target, typename Source, typename Body>
-JAXMASK_INLINE void ForEachElement(const Strip& strip, const Block& block, Body body) {
+JAXMASK_INLINE void ForEachShortRow(const Strip& strip, int64_t width, const Block& block,
+                                    Body body) {
+  constexpr int kStep = 8;
   Target* const targets = reinterpret_cast<Target*>(strip.targets);
   const Source* const sources = reinterpret_cast<const Source*>(strip.sources);
+  const auto apply = [&](int64_t i) __attribute__((always_inline)) {
+    body(targets + block.targets[i] * width, sources + block.sources[i] * width);
+  };
   const int64_t size = block.size;
-  if (strip.is_far) {
-    for (int64_t i = 0; i < size; ++i) {
-      __builtin_prefetch(targets + block.targets[i + Block::kSlack - 1]);
-      body(targets + block.targets[i], sources + block.sources[i]);
+  const bool is_far = strip.is_far;
+  int64_t i = 0;
+  for (; i + kStep <= size; i += kStep) {
+    PrefetchAt(sources + block.sources[i] * width, kPrefetchBytes);
+    if (is_far) {
+#pragma GCC unroll 8
+      for (int j = 1; j <= kStep; ++j) {
+        __builtin_prefetch(targets + block.targets[i + Block::kSlack - j] * width);
+      }
     }
-    return;
+#pragma GCC unroll 2
+    for (int j = 0; j < kStep; ++j) apply(i + j);
   }
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < size; ++i) body(targets + block.targets[i], sources + block.sources[i]);
+  for (; i < size; ++i) apply(i);
 }
 
 template <typename Format, Reduction kOp>
@@ -52,23 +67,34 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
   const Format format(type);
   const auto step = [format](Wide* z, const Stored* u)
                         __attribute__((always_inline)) { *z = Step(kOp, *z, format.Widen(*u)); };
-  if (strip.width == 1) return ForEachElement<Wide, Stored>(strip, block, step);
   const int64_t count = strip.columns.size();
-  ForEachRow<Wide, Stored>(strip, strip.width, strip.columns, block, [&](Wide* z, const Stored* u) {
+  if (strip.width == 1) return ForEachShortRow<Wide, Stored>(strip, 1, block, step);
+  if (strip.width <= kShortRow) {
+    return ForEachShortRow<Wide, Stored>(strip, count, block, [&](Wide* z, const Stored* u) {
+      step(z, u), step(z + 1, u + 1);
+      if (count > 2) step(z + 2, u + 2);
+      if (count > 3) step(z + 3, u + 3);
+    });
+  }
+  const auto steps = [&](Wide* z, const Stored* u, int64_t length) __attribute__((always_inline)) {
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) step(z + i, u + i);
-  });
+    for (int64_t i = 0; i < length; ++i) step(z + i, u + i);
+  };
+  ForEachPiece<Wide, Stored>(strip, strip.width, strip.columns, block, steps);
 }
 
 void Set(ElementType type, const Strip& strip, const Block& block) {
   const int64_t row_bytes = strip.width * type.width;
   const bool done = DispatchWidth(row_bytes, [&]<typename T>(T) {
-    ForEachElement<T, T>(strip, block, [](T* z, const T* u) { std::memcpy(z, u, sizeof(T)); });
+    ForEachShortRow<T, T>(strip, 1, block, [](T* z, const T* u) { std::memcpy(z, u, sizeof(T)); });
   });
   if (done) return;
   const Range bytes{strip.columns.begin * type.width, strip.columns.end * type.width};
-  ForEachRow<std::byte, std::byte>(strip, row_bytes, bytes, block,
-                                   [&](auto* z, auto* u) { CopyBytes(z, u, bytes.size()); });
+  ForEachPiece<std::byte, std::byte>(
+      strip, row_bytes, bytes, block,
+      [](auto* z, auto* u, int64_t length) __attribute__((always_inline)) {
+        length == 64 ? void(std::memcpy(z, u, 64)) : CopyBytes(z, u, length);
+      });
 }
 
 template <typename Format>
@@ -89,6 +115,25 @@ void Narrow(ElementType type, const std::byte* from, std::byte* to, int64_t coun
   for (int64_t i = 0; i < count; ++i) stored[i] = format.Narrow(wide[i]);
 }
 
+template <typename Wide, Reduction kOp>
+void Clear(std::byte* targets, int64_t count) {
+  Wide* const wide = reinterpret_cast<Wide*>(targets);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) wide[i] = Identity<Wide>(kOp);
+}
+
+// Applying an identity could still change a subnormal or a NaN that no update addressed.
+template <typename Wide, Reduction kOp>
+void Merge(const std::byte* from, std::byte* to, int64_t count) {
+  const Wide* const u = reinterpret_cast<const Wide*>(from);
+  Wide* const z = reinterpret_cast<Wide*>(to);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const Wide old = z[i], merged = Step(kOp, old, u[i]);
+    z[i] = u[i] == Identity<Wide>(kOp) ? old : merged;
+  }
+}
+
 template <typename Wide>
 void AverageRows(std::byte* sums, const int64_t* counts, int64_t rows, int64_t width) {
   Wide* row = reinterpret_cast<Wide*>(sums);
@@ -104,17 +149,15 @@ template <typename Format, Reduction kOp>
 Arithmetic Make(ElementType type) {
   using Wide = typename Format::Wide;
   constexpr bool kMean = kOp == Reduction::kMean;
-  Arithmetic made{type, sizeof(Wide), Apply < Format, kMean ? Reduction::kAdd : kOp > };
+  Arithmetic made{type, sizeof(Wide), Apply < Format, kMean ? Reduction::kAdd : kOp >,
+                  Clear<Wide, Merging(kOp)>};
   // Regrouped products could overflow, and the reverse forms would need even groups.
   if constexpr (!IsProduct(kOp) && kOp != Reduction::kReverseSubtract) {
-    made.merge = Apply<Native<Wide>, Merging(kOp)>;
+    made.merge = Merge<Wide, Merging(kOp)>;
   }
-  if constexpr (kMean || !std::is_same_v<Wide, typename Format::Stored>) {
-    made.widen = Widen<Format>, made.narrow = Narrow<Format>;
-  }
+  made.widen = Widen<Format>, made.narrow = Narrow<Format>;
+  made.needs_copy = kMean || sizeof(Wide) > sizeof(typename Format::Stored);
   if constexpr (kMean) made.average = AverageRows<Wide>;
-  const Wide identity = Identity<Wide>(kOp);
-  std::memcpy(made.identity.data(), &identity, sizeof(Wide));
   return made;
 }
 

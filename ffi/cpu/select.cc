@@ -8,15 +8,12 @@ namespace {
 // Selecting from a row takes about this many times as long as moving it.
 constexpr int64_t kWorkPerByte = 2;
 
-// A panel may always be this large: it then stays in L2.
-constexpr int64_t kPanelBytes = 512 << 10;
-
 // Columns to take together, so that a cache line of the input is not fetched once for each.
 // Panels of long columns are narrow, to keep the scratch a small share of the input.
 template <typename Key>
 int64_t PanelWidth(const Rows& rows, int64_t threads) {
   const int64_t row_bytes = rows.length * sizeof(Key);
-  const int64_t affordable = std::max(kPanelBytes / row_bytes, rows.count() / (5 * threads));
+  const int64_t affordable = std::max(kNearBytes / row_bytes, rows.count() / (5 * threads));
   return Clamp(affordable, 1, std::min<int64_t>(rows.columns, 128 / sizeof(Key)));
 }
 

@@ -78,6 +78,17 @@ JAXMASK_INLINE Vec<T> LoadFirst(const T* from, int64_t count) {
 #endif
 }
 
+// Stores the first `count` lanes. Touches no other memory.
+template <typename T>
+JAXMASK_INLINE void StoreFirst(T* to, Vec<T> value, int64_t count) {
+  if (count >= kLanes<T>) return Store(to, value);
+#if defined(JAXMASK_AVX512)
+  _mm512_mask_storeu_epi8(to, FirstBits(count * sizeof(T)), __m512i(value));
+#else
+  std::memcpy(to, &value, count * sizeof(T));
+#endif
+}
+
 template <typename T>
 JAXMASK_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};

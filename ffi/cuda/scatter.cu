@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kThreads) CopyItemsKernel(Operand x, Operand o
 void CopyX(const ScatterProblem& p, Device& device) {
   const int64_t bytes = p.out.items * p.out.item_bytes;
   if (p.x.empty()) return device.Fill(p.out.data, 0, bytes);
-  if (p.x.data == p.out.data) return;
+  if (p.in_place()) return;
   if (p.x.items == p.out.items) return device.Copy(p.out.data, p.x.data, bytes);
   DispatchUnit(Address(p.x) | Address(p.out) | p.out.item_bytes, [&]<typename Unit>(Unit) {
     Launch(device, CopyItemsKernel<Unit>, CeilDiv(bytes / sizeof(Unit), kThreads), p.x, p.out);

@@ -21,7 +21,7 @@ from jaxmask._primitives.factory import Operator
 MAX_DEPTH = 16  # must equal kMaxDepth in ffi/common/scatter.h
 
 # From this many coordinates in an item on, the CPU kernel beats XLA's reduction.
-_KERNEL_COORDINATES = 4096
+_KERNEL_COORDINATES = 256
 
 
 def out_of_range(coordinates: jax.Array, lengths: Shape) -> jax.Array:

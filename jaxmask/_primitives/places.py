@@ -12,6 +12,7 @@ from jaxmask._arguments import Shape, at_rank, index_dtype
 from jaxmask._options import Implementation
 from jaxmask._primitives.coordinates import in_range
 from jaxmask._primitives.factory import shared_zeros
+from jaxmask._primitives.guard import after
 from jaxmask._primitives.scatter import gather, scatter
 
 
@@ -42,6 +43,17 @@ class Places:
     def valid(self) -> jax.Array:
         """[B..., M, C]"""
         return in_range(self.coordinates, self.lengths)
+
+    def waiting(self) -> Self:
+        """The same places, such that reading them waits for the check too."""
+        return dataclasses.replace(
+            self, coordinates=after(jnp.asarray(self.passed), self.coordinates)
+        )
+
+    def shared_along(self, lengths: Shape) -> Self:
+        """The same places in an array whose addressed axes have these lengths: their own, or 1."""
+        is_own = at_rank(jnp.array([length != 1 for length in lengths]), self.coordinates.ndim)
+        return dataclasses.replace(self, coordinates=jnp.where(is_own, self.coordinates, 0))
 
     def read(self, x: jax.Array) -> jax.Array:
         return gather(x, self.coordinates, implementation=self.implementation)[0]

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmask._arguments import Shape
+from jaxmask._arguments import Shape, computed_in
 from jaxmask._primitives.coordinates import lengths_attribute
 from jaxmask._primitives.factory import Operator
 from jaxmask._primitives.reductions import REDUCTIONS
@@ -36,8 +36,12 @@ def _attributes(
 def _prefers_kernel(
     platform: str, x: Any, coordinates: Any, *_: Any, reduce: str, **__: Any
 ) -> bool:
-    # A lone write has no duplicates to settle, and XLA's own can be part of a CUDA graph.
-    return platform == "cpu" or reduce != "set" or coordinates.shape[-3] > 1
+    """A lone write has no duplicates to settle. XLA's own fuses, and can be in a CUDA graph."""
+    if reduce != "set" or coordinates.shape[-3] != 1:
+        return True
+    # XLA's CPU scatter is slow for many places, and converts all of an array of narrow floats.
+    is_one_place = coordinates.size == coordinates.shape[-1]
+    return platform == "cpu" and not (is_one_place and computed_in(x.dtype) == x.dtype)
 
 
 scatter = Operator(

@@ -51,14 +51,15 @@ def scatter_jnp(
     deterministic: bool,
 ) -> list[jax.Array]:
     x = jnp.zeros(shape, x.dtype) if x.size == 0 else x
-    if x.size == 0 or len(coordinates) == 0:
+    if x.size == 0 or coordinates.shape[0] == 0:
         return [jnp.where(passed, x, jnp.zeros((), x.dtype))]
     index = as_index(jnp.where(passed, coordinates, 0), shape)
-    rows = jnp.broadcast_to(updates, (len(coordinates), updates.shape[1]))
+    rows = jnp.broadcast_to(updates, (coordinates.shape[0], updates.shape[1]))
     rows = rows.reshape(index[0].size, *shape[len(index) :])
 
     is_exact = kind_of(x.dtype) in "iu"
-    may_regroup = is_exact or (not deterministic and computed_in(x.dtype) == x.dtype)
+    is_lone = coordinates.shape[0] == 1
+    may_regroup = is_exact or is_lone or (not deterministic and computed_in(x.dtype) == x.dtype)
     if (
         reduce in EXTREMES
         or (may_regroup and reduce in ("add", "subtract"))
@@ -70,6 +71,8 @@ def scatter_jnp(
     if is_exact and reduce in PRODUCTS:
         return [_divide_one_by_one(x, index, rows, reverse=reduce == "reverse_divide")]
 
+    if reduce == "set" and is_lone:
+        return [x.at[index].set(rows, **_DROP)]
     if reduce == "set" and surely_at_least(_FEW_UPDATES, index[0].size):
         same = jnp.stack([part[:, None] == part[None, :] for part in index]).all(0)
         return [_write(x, index, rows, ~jnp.triu(same, 1).any(1))]
@@ -84,7 +87,7 @@ def scatter_jnp(
 
 
 def _write(x: jax.Array, index: Index, rows: jax.Array, chosen: jax.Array) -> jax.Array:
-    first = jnp.where(chosen, index[0], jnp.asarray(len(x), index[0].dtype))
+    first = jnp.where(chosen, index[0], jnp.asarray(x.shape[0], index[0].dtype))
     return x.at[first, *index[1:]].set(rows, **_DROP)
 
 

@@ -22,19 +22,13 @@ struct Arithmetic {
   ElementType type;
   int wide_bytes;  // of a target's element
   Apply apply;
-  Apply merge = nullptr;  // applies targets to other targets, if updates may be regrouped
-  // These three are null if the result itself can be the target.
+  void (*clear)(std::byte* targets, int64_t count) = nullptr;  // to the identity
+  // Applies targets that began cleared to others. Null if updates may not be regrouped.
+  void (*merge)(const std::byte* from, std::byte* to, int64_t count) = nullptr;
   Convert widen = nullptr, narrow = nullptr;
+  // For a mean only.
   void (*average)(std::byte* sums, const int64_t* counts, int64_t rows, int64_t width) = nullptr;
-  std::array<std::byte, 16> identity = {};
-
-  void FillWithIdentity(std::byte* to, int64_t count) const {
-    const int64_t bytes = count * wide_bytes;
-    std::memcpy(to, identity.data(), std::min<int64_t>(bytes, wide_bytes));
-    for (int64_t done = wide_bytes; done < bytes; done *= 2) {
-      std::memcpy(to + done, to, std::min(done, bytes - done));
-    }
-  }
+  bool needs_copy = false;  // the result itself cannot be the target
 };
 
 Arithmetic ArithmeticFor(ElementType type, Reduction op);

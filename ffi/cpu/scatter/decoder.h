@@ -13,7 +13,7 @@ namespace jaxmask {
 // Updates that are in range and belong to this task, in their order.
 struct Block {
   // Both arrays should stay in L1 beside the rows.
-  static constexpr int64_t kCapacity = 512;
+  static constexpr int64_t kCapacity = 1024;
   // How far past the end a loop may look to prefetch.
   static constexpr int64_t kSlack = 64;
 
@@ -41,8 +41,10 @@ class Decoder {
         places_.coordinates.width == 4 ? AppendFor<int32_t>() : AppendFor<int64_t>();
     Block block;
     const auto flush = [&] {
-      std::fill_n(block.targets + block.size, Block::kSlack, 0);
-      std::fill_n(block.sources + block.size, Block::kSlack, 0);
+      for (int i = 0; i < Block::kSlack; i += kLanes) {
+        simd::Store(block.targets + block.size + i, V{});
+        simd::Store(block.sources + block.size + i, V{});
+      }
       body(block);
       block.size = 0;
     };

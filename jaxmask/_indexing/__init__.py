@@ -1,0 +1,1 @@
+"""NumPy's indexing under jit: `plan` reads an index, `steps` carries it out, `api` is its face."""

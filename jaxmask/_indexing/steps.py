@@ -1,0 +1,197 @@
+"""A plan as a chain of steps, each of which narrows the array that the one before selected.
+
+Reading follows the chain. Writing updates the last selection, and then puts each one back.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmask._arguments import Shape, index_dtype, kind_of, merged, surely_at_least
+from jaxmask._checked_places import as_coordinates, checked_places, reduce_into
+from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
+from jaxmask._rows import RowMask
+
+# Giving a sliced element coordinates of its own costs about as much as copying this many.
+_COPIES_PER_COORDINATE = 8
+
+
+class Step(Protocol):
+    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+        """The selection. `fill`, or zero, stands where there is no element."""
+
+    def pick(self, parameter: jax.Array) -> jax.Array:
+        """The same of an array that broadcasts to x, without broadcasting it."""
+
+    def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
+        """`values` has the selection's rank, and broadcasts to it."""
+
+
+def _combine(old: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
+    """One update for each element, by scatter's rules."""
+    is_inexact = kind_of(old.dtype) in "fc"
+    functions: dict[str, Callable[..., jax.Array]] = {
+        "set": lambda _, new: new,
+        "add": jnp.add,
+        "subtract": jnp.subtract,
+        "multiply": jnp.multiply,
+        "divide": jnp.divide if is_inexact else lax.div,
+        "min": jnp.minimum,
+        "max": jnp.maximum,
+    }
+    return functions[reduce](*jnp.broadcast_arrays(old, values))
+
+
+class Window:
+    def __init__(self, slices: Sequence[Slice]) -> None:
+        self._slices = tuple(part.builtin() for part in slices)
+
+    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+        return x[self._slices]
+
+    def pick(self, parameter: jax.Array) -> jax.Array:
+        pairs = zip(self._slices, parameter.shape, strict=True)
+        return parameter[tuple(slice(None) if length == 1 else part for part, length in pairs)]
+
+    def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
+        return x.at[self._slices].set(_combine(self.read(x), values, reduce))
+
+
+class Lookup:
+    """Integer arrays, through scatter and gather. Slices among them become coordinates too."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        axes: Sequence[Any],
+        arrays: Sequence[jax.Array],
+        **options: Any,
+    ) -> None:
+        used = [i for i, part in enumerate(axes) if part != ALL]
+        self._first, self._end = first, end = used[0], used[-1] + 1
+        block = jnp.broadcast_shapes(*(array.shape for array in arrays))
+        sliced = [i for i in range(first, end) if isinstance(axes[i], Slice)]
+        before = sum(i < next(j for j in used if j not in sliced) for i in sliced)
+
+        lengths = shape[first:end]
+        remaining = (as_coordinates(name, array, lengths) for array in arrays)
+        parts, rank = [], len(sliced) + len(block)
+        for i in range(first, end):
+            if i in sliced:
+                part = _positions(name, axes[i], shape[i])
+                last = sliced.index(i) + (len(block) if sliced.index(i) >= before else 0)
+            else:
+                part, last = next(remaining), before + len(block) - 1
+            parts.append(
+                part.reshape((1,) * (last + 1 - part.ndim) + part.shape + (1,) * (rank - 1 - last))
+            )
+        dtype = max(part.dtype for part in parts)
+        stacked = jnp.stack(jnp.broadcast_arrays(*(part.astype(dtype) for part in parts)), -1)
+        self._span, self._rest = stacked.shape[:-1], shape[end:]
+        coordinates = stacked.reshape(*(1,) * first, math.prod(self._span), 1, end - first)
+        self._places = checked_places(name, shape, coordinates, **options)
+
+    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+        places = self._places.waiting()
+        rows = places.read(x)
+        if fill is not None:
+            rows = jnp.where(places.valid(), rows, fill.astype(x.dtype))
+        return rows.reshape(x.shape[: self._first] + self._span + x.shape[self._end :])
+
+    def pick(self, parameter: jax.Array) -> jax.Array:
+        batch, lengths = parameter.shape[: self._first], parameter.shape[self._first : self._end]
+        rest = parameter.shape[self._end :]
+        if all(length == 1 for length in lengths):
+            return parameter.reshape(batch + (1,) * len(self._span) + rest)
+        return self._places.shared_along(lengths).read(parameter).reshape(batch + self._span + rest)
+
+    def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
+        return reduce_into(x, self._places, merged(values, self._span, self._rest), reduce)
+
+
+def _positions(name: str, part: Slice, length: int) -> jax.Array:
+    if part == ALL:
+        return lax.iota(index_dtype(name, length), length)
+    chosen = part.indices(length)
+    return chosen.start + chosen.step * lax.iota(index_dtype(name, length), len(chosen))
+
+
+class Masked:
+    """One mask, from axis `first` on, through compact and expand. Its axis gets length `size`."""
+
+    def __init__(self, rows: RowMask, shape: Shape, first: int, size: int) -> None:
+        self._rows, self._shape, self._size = rows, shape, size
+        self._first, self._end = first, first + len(shape)
+
+    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+        batch, rest = x.shape[: self._first], x.shape[self._end :]
+        flat = x.reshape(*batch, self._rows.flags.size, math.prod(rest))
+        return self._rows.select(flat, self._size, fill).reshape(*batch, self._size, *rest)
+
+    def pick(self, parameter: jax.Array) -> jax.Array:
+        batch, rest = parameter.shape[: self._first], parameter.shape[self._end :]
+        if all(length == 1 for length in parameter.shape[self._first : self._end]):
+            return parameter.reshape(*batch, 1, *rest)
+        return self.read(jnp.broadcast_to(parameter, batch + self._shape + rest))
+
+    def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
+        rest = x.shape[self._end :]
+        if reduce != "set":
+            # What no true takes must not send a NaN back into the gradient.
+            used = self._rows.filled(self._size).reshape(
+                (1,) * self._first + (self._size,) + (1,) * len(rest)
+            )
+            values = _combine(self.read(x), jnp.where(used, values, jnp.ones((), x.dtype)), reduce)
+        batch = values.shape[: self._first]
+        source = jnp.broadcast_to(values, (*batch, self._size, *rest))
+        return self._rows.place(x, source.reshape(*batch, self._size, math.prod(rest)))
+
+
+class Filled:
+    """A mask with one value for all its trues: a plain select. Its selection is all of x."""
+
+    def __init__(self, mask: jax.Array, first: int, rank: int) -> None:
+        self._mask = mask.reshape((1,) * first + mask.shape + (1,) * (rank - first - mask.ndim))
+
+    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+        return x
+
+    def pick(self, parameter: jax.Array) -> jax.Array:
+        return parameter
+
+    def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
+        if reduce != "set":
+            # An element that is not chosen must not send a NaN back into the gradient.
+            old, values = (jnp.where(self._mask, a, jnp.ones((), x.dtype)) for a in (x, values))
+            values = _combine(old, values, reduce)
+        return jnp.where(self._mask, values, x)
+
+
+def integer_steps(
+    name: str, plan: Plan, shape: Shape, arrays: Sequence[jax.Array], **options: Any
+) -> list[Step]:
+    """The steps for all but the mask, whose axes they keep whole."""
+    axes = [ALL if isinstance(part, Mask) else part for part in plan.axes]
+    indexed = [i for i, part in enumerate(axes) if isinstance(part, Integers)]
+    # Slices after the last array would cut its rows into single elements.
+    windowed = indexed[-1] + 1 if indexed else 0
+    if indexed and not plan.has_mask:
+        selected = math.prod(n for n in plan.result_shape if n is not None)
+        if surely_at_least(math.prod(shape), _COPIES_PER_COORDINATE * selected):
+            windowed = len(axes)
+    slices: list[Any] = [ALL] * windowed + axes[windowed:]
+    steps: list[Step] = []
+    if not (indexed or plan.has_mask) or any(part != ALL for part in slices):
+        steps.append(Window(slices))
+        shape = tuple(
+            n if s == ALL else len(s.indices(n)) for s, n in zip(slices, shape, strict=True)
+        )
+    if indexed:
+        axes[windowed:] = [ALL] * (len(axes) - windowed)
+        steps.append(Lookup(name, shape, axes, [a for a in arrays if a.dtype != bool], **options))
+    return steps

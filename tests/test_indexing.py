@@ -1,0 +1,190 @@
+"""index_put and at, against NumPy's own indexing."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import parameterized
+from jax.test_util import check_grads
+
+import jaxmask as jm
+from tests.backends import BackendCase, Case, on_each_kind_of_backend
+from tests.indices import draw_index, draw_values_shape, with_traced_arrays
+from tests.util import (
+    assert_equal,
+    assert_fails,
+    assert_same,
+    assert_vmap_matches,
+    mapped_subsets,
+    normal,
+    random_mask,
+)
+
+T, F = True, False
+UFUNCS = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+def assigned(x, index, values, method="set"):
+    out = np.array(x)
+    if method == "set":
+        out[index] = values
+    else:
+        UFUNCS[method].at(out, index, np.broadcast_to(values, out[index].shape))
+    return out
+
+
+@on_each_kind_of_backend
+class Indexing(BackendCase):
+    def setUp(self):
+        super().setUp()
+        self.options = {"implementation": self.implementation}
+
+    @parameterized.parameters(range(8))
+    def test_random_expressions(self, seed):
+        rng = np.random.default_rng([seed, self.rng.integers(2**30)])
+        for _ in range(12):
+            shape, index = draw_index(rng)
+            x = np.asarray(rng.integers(-99, 99, shape, np.int32))
+            selected = np.asarray(x[index])
+            values = np.asarray(
+                rng.integers(-9, 9, draw_values_shape(rng, selected.shape), np.int32)
+            )
+            method = str(rng.choice(["set"] * 4 + list(UFUNCS)))
+
+            def run(index, size, x=x, values=values, method=method):
+                indexed = jm.at(x)[index]
+                return indexed.get(size=size, **self.options), getattr(indexed, method)(
+                    values, **self.options
+                )
+
+            with self.subTest(shape=shape, index=index, values=values.shape, method=method):
+                for got, written in (run(index, None), with_traced_arrays(run, index)):
+                    assert_same(got, selected)
+                    assert_same(written, assigned(x, index, values, method))
+
+    def test_broadcast_values(self):
+        put = jax.jit(self.jm.index_put)
+        assert_equal(
+            put(jnp.zeros((3, 2)), np.array([T, F, T]), np.array([1, 2])), [[1, 2], [0, 0], [1, 2]]
+        )
+
+    def test_last_duplicate_wins_and_accumulate_adds_all(self):
+        put = functools.partial(
+            self.jm.index_put, jnp.zeros(2), jnp.array([0, 0]), jnp.array([1.0, 2])
+        )
+        assert_equal(put(), [2, 0])
+        assert_equal(put(accumulate=True), [3, 0])
+
+    def test_divide(self):
+        x = jnp.array([-7, 7, 9])
+        for index in (slice(2), jnp.array([0, 1]), jnp.array([T, T, F])):
+            for values in (2, jnp.array([2, 2])):
+                assert_equal(jm.at(x)[index].divide(values, **self.options), [-3, 3, 9])
+                assert_equal(
+                    jm.at(x.astype(float))[index].divide(values, **self.options), [-3.5, 3.5, 9]
+                )
+
+    @parameterized.parameters(2, 4, 0)
+    def test_count_must_match_both_ways(self, count):
+        x, mask, values = jnp.zeros((5, 2)), jnp.array([T, F, T, T, F]), jnp.ones((count, 2))
+        message = f'the mask has 3 trues, but values has {count} entries.*mode="drop"'
+        with self.assertRaisesRegex(ValueError, message):
+            self.jm.index_put(x, mask, values)
+        add = functools.partial(self.jm.index_put, accumulate=True)
+        assert_fails(message, jax.jit(add), x, mask, values)
+        assert_fails(message, jax.jit(jax.grad(lambda *a: add(*a).sum())), x, mask, values)
+        assert_equal(add(x, mask, values, mode="drop").sum(), 2 * min(count, 3))
+
+    def test_index_out_of_range(self):
+        x, bad = jnp.arange(6.0).reshape(2, 3), jnp.array([1, 3])
+        message = r"1 of the indices are out of range.*\[-3, 3\) for axis 1"
+        with self.assertRaisesRegex(IndexError, message):
+            self.jm.index_put(x, (slice(None), bad), 0)
+        get = lambda x, **options: jm.at(x)[:, bad].get(**self.options, **options)
+        assert_fails(message, jax.jit(get), x)
+        assert_fails(message, jax.jit(jax.grad(lambda x: get(x).sum())), x)
+        assert_equal(get(x, mode="drop", fill_value=-1), [[1, -1], [4, -1]])
+        assert_equal(self.jm.index_put(x, (5, x[0] > 0), 9, mode="drop"), x)
+        assert_fails("out of range", jax.jit(lambda i: self.jm.index_put(x, (i, x[0] > 0), 9)), 5)
+
+    def test_size_too_small(self):
+        get = lambda mask: jm.at(jnp.ones((3, 2)))[mask].get(size=2, **self.options)
+        assert_fails("selects 3 entries, but size is 2", jax.jit(get), np.ones(3, bool))
+
+    def unpad_and_pad(self, h, mask):
+        rows = jm.at(h)[mask].get(size=6, **self.options)
+        return jm.at(jnp.zeros_like(h))[mask].set(rows * rows, mode="drop", **self.options)
+
+    @parameterized.parameters(mapped_subsets(2))
+    def test_vmap(self, *in_axes):
+        h, mask = normal(self.rng, (3, 2, 3, 4)), random_mask(self.rng, (3, 2, 3))
+        expected = lambda h, mask: np.where(mask[..., None], h * h, 0)
+        assert_vmap_matches(jax.jit(self.unpad_and_pad), expected, in_axes, h, mask)
+
+    @parameterized.parameters("set", "add", "multiply", "divide", "max")
+    def test_second_order(self, method):
+        @jax.jit
+        def run(x, rows, mask, indices):
+            update = lambda index, values: getattr(jm.at(x)[index], method)(values, **self.options)
+            return (
+                update(mask, rows),
+                update((slice(None), mask), rows.T),
+                update(mask, rows[0]),
+                update((indices, slice(1, None)), rows[:, 1:]),
+                jm.at(x)[::2, indices].get(**self.options) ** 2,
+            )
+
+        with jax.enable_x64():
+            function = lambda x, rows: run(x, rows, np.array([T, F, T]), np.array([2, 2]))
+            operands = 1 + self.rng.random((3, 3)), 1 + self.rng.random((2, 3))
+            check_grads(function, operands, order=1 + (method == "set"), eps=1e-6)
+
+    def test_what_is_not_written_cannot_spoil_the_gradient(self):
+        x, mask = jnp.array([1.0, jnp.inf, 4.0]), jnp.array([T, F, T])
+        divide = lambda v: jm.at(x)[mask].divide(v, mode="drop", **self.options)[::2].sum()
+        assert_equal(jax.grad(divide)(jnp.array([1.0, 2.0, 0.0])), [-1, -1, 0])
+        assert_equal(jax.grad(divide)(1.0), -5)
+
+
+class Errors(Case):
+    @parameterized.parameters(
+        (IndexError, "too many indices.* 2-dimensional, but 3", (0, 0, 0), 1),
+        (IndexError, r"mask has shape \(2,\).* \(3,\)", (..., np.ones(2, bool)), 1),
+        (IndexError, "single ellipsis", (..., ...), 1),
+        (IndexError, "index 2 is out of bounds for axis 0 with size 2", 2, 1),
+        (IndexError, "out of bounds", 2**40, 1),
+        (IndexError, r"broadcast together with shapes \(2,\) \(3,\)", ([0, 1], [0, 1, 2]), 1),
+        (ValueError, r"shape \(2,\) could not .* \(1, 3\)", np.array([T, F]), np.ones(2)),
+        (ValueError, r"shape \(2, 3\) could not .* \(3,\)", 0, np.ones((2, 3))),
+        (ValueError, "step cannot be zero", slice(None, None, 0), 1),
+        (ValueError, "does not fit in float32", 0, 1e39),
+        (TypeError, "must be integers", np.zeros(1), 1),
+        (TypeError, "list of arrays", [np.zeros(1, int), np.zeros(1, int)], 1),
+    )
+    def test_index_put(self, error, message, index, values):
+        with self.assertRaisesRegex(error, message):
+            jm.index_put(jnp.zeros((2, 3)), index, values)
+
+    def test_traced_mask_beside_an_array(self):
+        with self.assertRaisesRegex(TypeError, "traced mask cannot stand beside"):
+            jax.jit(lambda x: jm.at(x)[x[0] > 0, np.array([0])].set(1))(jnp.ones((2, 2)))
+
+    def test_size(self):
+        with self.assertRaisesRegex(TypeError, "Pass size="):
+            jax.jit(lambda x: jm.at(x)[x > 0].get())(jnp.ones(2))
+        with self.assertRaisesRegex(ValueError, "this index has none"):
+            jm.at(jnp.ones(2))[0].get(size=1)
+
+    def test_fractions_are_not_added_to_integers(self):
+        with self.assertRaisesRegex(TypeError, "cannot hold"):
+            jm.at(jnp.ones(2, int))[:].add(jnp.full(2, 0.5))
+
+    def test_an_integer_array_is_never_a_mask(self):
+        assert_equal(jm.index_put(jnp.zeros(3), jnp.array([1, 0, 1], jnp.uint8), 5), [5, 5, 0])

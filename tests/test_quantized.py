@@ -1,0 +1,169 @@
+"""Quantization, and writes into quantized arrays."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import parameterized
+
+import jaxmask as jm
+from tests.backends import BackendCase, Case, on_each_kind_of_backend
+from tests.indices import draw_index, draw_values_shape, with_traced_arrays
+from tests.util import assert_equal, assert_same, normal, random_bits, random_mask
+
+STORED = ["int8", "uint8", "int16", "int32", "int4"]
+
+
+def quantized(x, scale, zero_point, dtype):
+    limits = jnp.iinfo(dtype)
+    with np.errstate(all="ignore"):
+        steps = np.rint(np.float32(x) * (np.float32(1) / np.float32(scale)))
+        level = (steps + np.float32(zero_point)).astype(np.float64).clip(limits.min, limits.max)
+    return np.where(np.isnan(steps), zero_point, level).astype(np.int64).astype(jnp.dtype(dtype))
+
+
+class Quantize(Case):
+    @parameterized.parameters(STORED)
+    def test_ties_limits_and_specials(self, dtype):
+        limits = jnp.iinfo(dtype)
+        ends = np.add.outer([limits.min, 0, limits.max], np.arange(-4, 4, 0.5)).ravel()
+        specials = [np.inf, -np.inf, np.nan, -0.0, 3e38, 2**31 - 128, 2**31, -(2**31) - 256]
+        for scale, zero_point in [(1, 1), (0.1, 0), (1 / 3, limits.max), (7e-3, limits.min)]:
+            x = np.concatenate(
+                [np.float32([*ends * scale, *specials]), random_bits(self.rng, 200, "float32")]
+            )
+            x = np.where(abs(x) < 1e-30, 0, x)
+            expected = quantized(x, scale, zero_point, dtype)
+            run = lambda x, s=scale, z=zero_point: jm.quantize(x, s, z, dtype).values
+            for actual in (run(x), jax.jit(run)(x), jax.jit(run)(x, scale, zero_point)):
+                assert_same(actual, expected)
+
+    def test_known_values(self):
+        assert_equal(jm.quantize(2.5, 1, 1).values, 3)
+        assert_equal(jm.quantize(1.55, 0.1).values, 16)
+        assert_equal(jm.quantize(jnp.full(11, 1e10), 1, 3, jnp.uint8).values, [255] * 11)
+        assert_equal(jm.quantize(np.array([2**40]), 1).values, [127])
+
+    def test_jit_does_not_regroup_the_product(self):
+        x = np.float32(np.arange(-30000, 30000) + 0.5) * np.float32(0.1 / 3)
+        run = lambda x: jm.quantize(x * 3, 0.1, dtype=jnp.int16).values
+        assert_same(jax.jit(run)(x), quantized(x * np.float32(3), 0.1, 0, "int16"))
+
+    def test_dequantize(self):
+        q = jm.QuantizedArray(np.uint8([[0, 255], [3, 4]]), [[0.5], [2.0]], [255, 0])
+        assert_same(jm.dequantize(q), np.float32([[-127.5, 127.5], [-504, 8]]))
+        q = jm.QuantizedArray(
+            np.int32([2**31 - 1, -(2**31), 2**31 - 2]),
+            1,
+            np.array([-(2**31), 2**31 - 1, 2**31 - 1]),
+        )
+        assert_equal(jm.dequantize(q), [2.0**32, -(2.0**32), -1])
+
+    @parameterized.parameters(
+        (ValueError, "positive and finite", {"scale": 0}),
+        (ValueError, "got -1", {"scale": np.array([1, -1.0])}),
+        (ValueError, "positive and finite", {"scale": np.nan}),
+        (ValueError, "positive and finite", {"scale": 1e39}),
+        (ValueError, r"\[-128, 127\] for int8; got 128", {"zero_point": 128}),
+        (ValueError, r"shape \(3,\), which does not broadcast", {"scale": np.ones(3)}),
+        (TypeError, "zero_point integers", {"zero_point": 0.5}),
+        (TypeError, "stored dtype", {"dtype": jnp.float32}),
+    )
+    def test_mistake(self, error, message, options):
+        with self.assertRaisesRegex(error, message):
+            jm.quantize(jnp.ones((3, 2)), **{"scale": 1, **options})
+
+
+class Pytree(Case):
+    def test_stored_form(self):
+        """Checkpoints hold these names, dtypes and shapes."""
+        q = jm.quantize(jnp.ones((3, 2)), [0.5, 0.25])
+        stored = {
+            jax.tree_util.keystr(k): (a.dtype.name, a.shape)
+            for k, a in jax.tree.leaves_with_path(q)
+        }
+        assert stored == {
+            ".values": ("int8", (3, 2)),
+            ".scale": ("float32", (1, 2)),
+            ".zero_point": ("int32", ()),
+        }
+        assert (q.shape, q.dtype) == ((3, 2), np.int8)
+        assert repr(q) == "QuantizedArray(int8[3,2], scale=float32[1,2], zero_point=0)"
+        self.assertNotIn(b"jaxmask._", pickle.dumps(q))
+        assert_equal(jm.dequantize(pickle.loads(pickle.dumps(q))), np.ones((3, 2)))
+
+    def test_parameters_stay_lined_up_under_vmap_and_scan(self):
+        """All axes are equally long, so that a parameter on the wrong one would still broadcast."""
+        x, scales = np.full((2, 2, 2), 8.0), np.array([[1.0, 2.0], [4.0, 8.0]])
+        for scale in (scales, scales[0]):
+            assert_equal(jm.dequantize(jax.vmap(jm.quantize)(x, scale)), x)
+            stacked = jax.lax.map(lambda pair: jm.quantize(*pair), (x, scale))
+            assert_equal(jm.dequantize(jm.masked_fill(stacked, np.array([True, False]), 8)), x)
+            assert_equal(jax.vmap(jm.dequantize)(stacked), x)
+        by_row = jax.vmap(jm.dequantize, (jm.QuantizedArray(0, None, None),))
+        assert_equal(by_row(jm.quantize(x, scales[0])), x)
+
+
+@on_each_kind_of_backend
+class Writes(BackendCase):
+    def draw(self, shape, dtype):
+        some = lambda: draw_values_shape(
+            self.rng, [1 if self.rng.random() < 0.3 else n for n in shape]
+        )
+        values = np.asarray(self.rng.integers(0, 7, shape)).astype(jnp.dtype(dtype))
+        return jm.QuantizedArray(
+            values, 0.05 + self.rng.random(some()), self.rng.integers(0, 5, some())
+        )
+
+    @parameterized.parameters(STORED)
+    def test_random_expressions(self, dtype):
+        options = {"implementation": None if dtype == "int4" else self.implementation}
+        for _ in range(10):
+            shape, index = draw_index(self.rng)
+            q = self.draw(shape, dtype)
+            scale, zero_point = (np.broadcast_to(p, shape)[index] for p in (q.scale, q.zero_point))
+            values = 9 * normal(self.rng, draw_values_shape(self.rng, np.shape(scale)))
+            expected = np.array(q.values)
+            expected[index] = quantized(values, scale, zero_point, dtype)
+            run = lambda index, _, q=q, values=values: jm.at(q)[index].set(values, **options)
+            with self.subTest(shape=shape, index=index, q=q, values=values.shape):
+                out = with_traced_arrays(run, index)
+                assert_same(out.values, expected)
+                assert_same(out.scale, q.scale)
+
+    @parameterized.parameters(STORED)
+    def test_masked_fill(self, dtype):
+        q, mask = self.draw((4, 5), dtype), random_mask(self.rng, (2, 4, 1))
+        for value in (-np.inf, 1.3, normal(self.rng, 5)):
+            out = jax.jit(jm.masked_fill)(q, mask, value)
+            assert_same(
+                out.values, np.where(mask, quantized(value, q.scale, q.zero_point, dtype), q.values)
+            )
+
+    def test_untouched_integers_make_no_round_trip(self):
+        q = jm.QuantizedArray(jnp.array([2**31 - 2, 0, 0]), 1, 0)
+        out = self.jm.index_put(q, jnp.array([1, 2, 2]), jnp.array([3, 4, 5]))
+        assert_equal(out.values, [2**31 - 2, 3, 5])
+
+    def test_refused(self):
+        q = jm.quantize(jnp.ones(2), 1)
+        with self.assertRaisesRegex(TypeError, "can only be set"):
+            self.jm.index_put(q, 0, 1.0, accumulate=True)
+        with self.assertRaisesRegex(TypeError, "must be real numbers"):
+            self.jm.index_put(q, ..., q)
+
+    def test_cache_is_updated_in_place(self):
+        def decode(cache, tokens):
+            def step(cache, item):
+                position, token = item
+                return self.jm.index_put(cache, (np.arange(2), position), token), None
+
+            return jax.lax.scan(step, cache, (jnp.arange(6).reshape(3, 2), tokens))[0]
+
+        cache = jm.quantize(jnp.zeros((2, 4096, 64)), jnp.ones((2, 4096, 1)))
+        compiled = jax.jit(decode, donate_argnums=0).lower(cache, jnp.ones((3, 2, 64))).compile()
+        self.assertLess(compiled.memory_analysis().temp_size_in_bytes, cache.values.size // 16)
+        assert_equal(
+            compiled(cache, jnp.ones((3, 2, 64))).values[:, :6, 0], [[1, 0] * 3, [0, 1] * 3]
+        )

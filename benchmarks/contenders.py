@@ -1,6 +1,7 @@
 """Turns a workload into calls that can be timed: one for each library and idiom."""
 
 import dataclasses
+import functools
 import importlib.util
 import time
 from collections.abc import Callable
@@ -87,13 +88,11 @@ def floor(moved_bytes: int) -> Contender:
 
 def prepare(work: Workload) -> list[Contender]:
     """Ours comes first."""
-    contenders = [_jax(OURS, work.ours, work.arguments, in_place=work.in_place, eager=work.eager)]
-    contenders += [
-        _jax(
-            PLAIN_JAX, idiom, work.arguments, in_place=work.in_place, options=work.peer_xla_options
-        )
-        for idiom in work.plain_jax
-    ]
+    run = functools.partial(
+        _jax, arguments=work.arguments, in_place=work.in_place, eager=work.eager
+    )
+    contenders = [run(OURS, work.ours)]
+    contenders += [run(PLAIN_JAX, idiom, options=work.peer_xla_options) for idiom in work.plain_jax]
     if work.numpy is not None and not on_gpu():
         contenders.append(_numpy(work.numpy, work.arguments))
     if work.torch is not None and importlib.util.find_spec("torch"):

@@ -19,6 +19,8 @@ PAUSE_SECONDS = 0.01
 # A peer this many times slower than another cannot be the fastest, and gets one round.
 HOPELESS = 5
 
+TINY_SECONDS = 20e-6
+
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
@@ -33,11 +35,21 @@ class Measurement:
 
     @property
     def speedup(self) -> float:
-        return min(self.peers.values()) / self.seconds[OURS]
+        return min(self.peers.values(), default=np.inf) / self.seconds[OURS]
 
     @property
     def speedup_over_jax(self) -> float:
         return self.seconds.get(PLAIN_JAX, np.inf) / self.seconds[OURS]
+
+    @property
+    def allowed_against_jax(self) -> float:
+        """The least speed-up that counts as level. A tiny call is mostly dispatch."""
+        is_tiny = max(self.seconds[OURS], self.seconds.get(PLAIN_JAX, 0)) < TINY_SECONDS
+        return 0.5 if is_tiny else 0.9
+
+    def against_jax(self) -> "Measurement":
+        kept = {name: t for name, t in self.seconds.items() if name in (OURS, PLAIN_JAX, FLOOR)}
+        return dataclasses.replace(self, goal=self.allowed_against_jax, seconds=kept)
 
 
 def _compare(name: str, field: list[Contender], tolerance: float) -> None:
@@ -68,7 +80,7 @@ def measure(case: Case, seconds: float) -> Measurement:
         _compare(case.name, field, work.tolerance)
         field.append(contenders.floor(work.moved_bytes))
         times = [_burst(contender, seconds / ROUNDS) for contender in field]
-        best_peer = min(map(statistics.median, times[1:-1]))
+        best_peer = min(map(statistics.median, times[1:-1]), default=0)
         for _ in range(ROUNDS - 1):
             for contender, samples in zip(field, times, strict=True):
                 if contender.library in (OURS, FLOOR) or min(samples) < HOPELESS * best_peer:

@@ -40,11 +40,36 @@ def table(measurements: Sequence[Measurement]) -> str:
         missed = " (missed)" if m.goal is not None and m.speedup < m.goal else ""
         times = [_figure(m.seconds.get(column), 1e3) for column in COLUMNS]
         rows.append([m.name, *times, _figure(m.speedup, 1, "x"), _figure(m.goal, 1, "x") + missed])
+    return _markdown(rows)
+
+
+def _markdown(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         f"| {name:{widths[0]}} | {' | '.join(map(str.rjust, cells, widths[1:]))} |"
         for name, *cells in rows
     )
+
+
+def worst(measurements: Sequence[Measurement], count: int = 10) -> str:
+    """A sweep's lowest ratios and longest compile times."""
+    behind = [m for m in measurements if m.speedup_over_jax < m.allowed_against_jax]
+    by_jax = sorted(measurements, key=lambda m: m.speedup_over_jax / m.allowed_against_jax)
+    slow_to_compile = sorted(measurements, key=lambda m: -m.compile_seconds[OURS])[:count]
+    compile_rows = [["Case", OURS, PLAIN_JAX], ["---", "--:", "--:"]] + [
+        [m.name, *(_figure(m.compile_seconds.get(name), 1e3) for name in (OURS, PLAIN_JAX))]
+        for m in slow_to_compile
+    ]
+    sections = {
+        f"Worst against plain JAX; {len(behind)} of {len(measurements)} are behind it": table(
+            [m.against_jax() for m in by_jax[: max(count, len(behind))]]
+        ),
+        "Worst against the fastest peer": table(
+            sorted(measurements, key=lambda m: m.speedup)[:count]
+        ),
+        "Longest to compile, in milliseconds": _markdown(compile_rows),
+    }
+    return "\n\n".join(f"{title}:\n\n{body}" for title, body in sections.items())
 
 
 def write_json(path: Path, measurements: Sequence[Measurement]) -> None:

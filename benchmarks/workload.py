@@ -22,7 +22,7 @@ class Workload:
     torch: Function | None = None
     tolerance: float = 0  # relative to the result's largest magnitude
     in_place: bool = False  # the first argument is donated, and the peers may overwrite it
-    eager: bool = False  # ours is called without jit
+    eager: bool = False  # ours and plain JAX are called without jit
     differentiable: int | None = 0  # the argument that a gradient is taken for
     peer_xla_options: dict[str, Any] | None = None
 

@@ -1,14 +1,11 @@
 """Merges image tokens into a batch of text embeddings, under jit, vmap and grad."""
 
-import statistics
-import timeit
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxmask as jm
+from examples.compare import compare
 
 
 def merge(text: jax.Array, is_image: jax.Array, images: jax.Array) -> jax.Array:
@@ -18,11 +15,6 @@ def merge(text: jax.Array, is_image: jax.Array, images: jax.Array) -> jax.Array:
 
 def plain_jax(x: jax.Array, mask: jax.Array, source: jax.Array) -> jax.Array:
     return jnp.where(mask, jnp.take(source, jnp.cumsum(mask) - 1, mode="clip"), x)
-
-
-def milliseconds(function: Callable[..., jax.Array], *arguments: jax.Array) -> float:
-    times = timeit.repeat(lambda: function(*arguments).block_until_ready(), number=1, repeat=100)
-    return 1e3 * statistics.median(times)
 
 
 def main() -> None:
@@ -49,13 +41,8 @@ def main() -> None:
         print(f"Too few image tokens raise: {error}")
 
     x = jnp.asarray(rng.standard_normal(2**20, np.float32))
-    arguments = x, x > 0, -x[x > 0]
-    ours, plain = jax.jit(jm.masked_scatter), jax.jit(plain_jax)
-    np.testing.assert_array_equal(ours(*arguments), plain(*arguments))
-    our_time, plain_time = milliseconds(ours, *arguments), milliseconds(plain, *arguments)
-    print(
-        f"An element mask over {x.size:,} floats: jaxmask {our_time:.2f} ms, "
-        f"plain JAX {plain_time:.2f} ms ({plain_time / our_time:.0f}x)."
+    compare(
+        f"An element mask over {x.size:,} floats", jm.masked_scatter, plain_jax, x, x > 0, -x[x > 0]
     )
 
 

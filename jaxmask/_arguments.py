@@ -51,7 +51,7 @@ def computed_in(dtype: Any) -> np.dtype:
 def as_array(name: str, label: str, value: Any) -> Operand:
     array = value
     if not isinstance(value, np.ndarray | jax.Array):
-        has_tracer = any(map(is_traced, jax.tree.leaves(value)))
+        has_tracer = isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value)))
         array = jnp.asarray(value) if has_tracer else np.asarray(value)
     if kind_of(array.dtype) == "?":
         raise TypeError(

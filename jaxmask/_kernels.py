@@ -89,5 +89,5 @@ cpu_kernels = jax.make_user_context(_load_cpu())
 _cuda_kernels = _load_cuda()
 
 
-def kernels_for(platform: str | None) -> Kernels | None:
+def kernels_for(platform: str) -> Kernels | None:
     return cpu_kernels.value if platform == "cpu" else _cuda_kernels if platform == "cuda" else None

@@ -138,7 +138,7 @@ def _take_labels(
 ) -> jax.Array:
     labels = _checked("take_labels", scores, labels, ignored, mode)
     places = Places(labels[..., None, None, None], scores.shape[-1:], implementation)
-    return places.read(scores)[..., 0, 0]
+    return places.read(scores, trusted=mode == "raise" and ignored is None)[..., 0, 0]
 
 
 @compiled("sparse_softmax_cross_entropy", _without_classes)

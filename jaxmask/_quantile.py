@@ -24,6 +24,7 @@ Axis = int | tuple[int, ...] | None
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 _INTERPOLATING = ("linear", "midpoint")
+_REMEMBERED_Q = 1024  # entries; converting takes longer than a small call, so it is cached
 _BAD_Q = 'q must be between 0 and 1; got {}. mode="drop" gives NaN instead.'
 
 
@@ -211,26 +212,29 @@ def nanquantile(
 
 def _as_q(name: str, q: Any, mode: Mode | None) -> tuple[Any, Any]:
     """(q, None) if it is traced. A concrete one is checked here, and becomes (None, its digits)."""
-    if isinstance(q, float) and 0 <= q <= 1:
-        return None, _digits_of_float(q)
     q = arguments.as_array(name, "q", q)
     if q.ndim > 1 or kind_of(q.dtype) == "c":
         raise ValueError(f"{name}: q must be a real scalar or vector; got {q.dtype} {q.shape}.")
     if arguments.is_traced(q):
         return q, None
-    exact = np.asarray(q).astype(np.float64)
-    valid = (exact >= 0) & (exact <= 1)
-    if resolve_mode(name, mode) == "raise" and not valid.all():
-        raise ValueError(f"{name}: {_BAD_Q.format(np.asarray(q)[~valid][0])}")
-    exact = np.where(valid, exact, 0)
-    is_narrow = kind_of(q.dtype) == "f" and q.dtype != np.float64
-    slack = positions.rounding_error(exact, q.dtype, np) if is_narrow else 0 * exact
-    return None, positions.digits_of(exact, np.where(valid, slack, np.nan), np)
+    q = np.asarray(q)
+    convert = _remembered_digits if q.size <= _REMEMBERED_Q else _remembered_digits.__wrapped__
+    digits, bad = convert(q.tobytes(), q.dtype, q.shape)
+    if bad.size > 0 and resolve_mode(name, mode) == "raise":
+        raise ValueError(f"{name}: {_BAD_Q.format(bad[0])}")
+    return None, digits
 
 
 @functools.lru_cache(maxsize=256)
-def _digits_of_float(q: float) -> np.ndarray:
-    return positions.digits_of(np.float64(q), 0.0, np)
+def _remembered_digits(data: bytes, dtype: Any, shape: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The digits of a concrete `q`, and its entries that are out of range."""
+    q = np.frombuffer(data, dtype).reshape(shape)
+    exact = q.astype(np.float64)
+    valid = (exact >= 0) & (exact <= 1)
+    exact = np.where(valid, exact, 0)
+    is_narrow = kind_of(dtype) == "f" and dtype != np.float64
+    slack = positions.rounding_error(exact, dtype, np) if is_narrow else 0 * exact
+    return positions.digits_of(exact, np.where(valid, slack, np.nan), np), q[~valid]
 
 
 def _call(

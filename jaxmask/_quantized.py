@@ -1,5 +1,6 @@
 """QuantizedArray, quantize and dequantize."""
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -13,6 +14,7 @@ from jaxmask._arguments import Operand, Shape, at_rank, is_traced, kind_of
 from jaxmask._dispatch import compiled, like_first
 
 _STORED = ("int8", "uint8", "int16", "int32", "int4")
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FIELDS = ("values", "scale", "zero_point")
 
 
@@ -49,7 +51,7 @@ class QuantizedArray:
             name = "QuantizedArray"
             values = arguments.as_array(name, "values", values)
             scale, zero_point = _as_parameters(name, scale, zero_point, values.shape, values.dtype)
-            values = jnp.asarray(values)
+            values = jnp.asarray(values) if isinstance(values, np.ndarray) else values
         self._leaves = values, scale, zero_point
 
     @property
@@ -139,6 +141,14 @@ def _ranked(parameter: Any, rank: int) -> Any:
 def _as_parameters(
     name: str, scale: Any, zero_point: Any, shape: Shape, dtype: np.dtype
 ) -> tuple[Operand, Operand]:
+    if type(scale) in (int, float) and type(zero_point) is int:  # checking outlasts a small call
+        return _remembered_parameters(name, scale, zero_point, (), dtype)
+    return _checked_parameters(name, scale, zero_point, shape, dtype)
+
+
+def _checked_parameters(
+    name: str, scale: Any, zero_point: Any, shape: Shape, dtype: np.dtype
+) -> tuple[Operand, Operand]:
     if dtype.name not in _STORED:
         raise TypeError(
             f"{name}: the stored dtype must be one of {', '.join(_STORED)}; got {dtype}."
@@ -178,13 +188,15 @@ def _as_parameters(
     return scale, zero_point
 
 
+_remembered_parameters = functools.lru_cache(maxsize=256)(_checked_parameters)
+
+
 def as_real_values(name: str, label: str, values: Any) -> Operand:
     """What is to be quantized."""
     if isinstance(values, QuantizedArray):
         raise TypeError(f"{name}: {label} must be real numbers. Pass `dequantize({label})`.")
     if isinstance(values, int | float):
-        with np.errstate(over="ignore"):
-            return np.array(values, np.float32)
+        return np.array(np.inf * values if abs(values) > _FLOAT32_MAX else values, np.float32)
     array = arguments.as_array(name, label, values)
     if kind_of(array.dtype) == "c":
         raise TypeError(f"{name}: {array.dtype} cannot be quantized.")
@@ -198,18 +210,14 @@ def encode(x: jax.Array, scale: jax.Array, zero_point: jax.Array, dtype: Any) ->
     rank, limits = max(x.ndim, scale.ndim, zero_point.ndim), jnp.iinfo(dtype)
     x, scale, zero_point = (at_rank(lax.stop_gradient(a), rank) for a in (x, scale, zero_point))
     # Without a select in between, XLA would fold a constant scale into a factor that x already has.
-    is_nan = jnp.isnan(x)
-    steps = jnp.round(jnp.where(is_nan, 0, x.astype(np.float32)) * (1 / scale))
-    level = steps + zero_point.astype(np.float32)
+    x = jnp.where(jnp.isnan(x), np.nan, x.astype(np.float32))
+    steps = jnp.round(x * (1 / scale))
+    level = jnp.where(jnp.isnan(steps), 0, steps) + zero_point.astype(np.float32)
     # float32 rounds the greatest int32 up, to a number that does not convert back.
-    stored = jnp.clip(level, float(limits.min), float(min(limits.max, 2**31 - 128))).astype(
-        np.int32
-    )
-    if limits.bits == 32:
-        stored = jnp.where(level >= 2.0**31, limits.max, stored)
-    return jnp.where(
-        is_nan | jnp.isnan(steps), jnp.clip(zero_point, limits.min, limits.max), stored
-    ).astype(dtype)
+    stored = jnp.clip(level, float(limits.min), float(min(limits.max, 2**31 - 128))).astype(dtype)
+    if limits.bits < 32:
+        return stored
+    return jnp.where(jnp.isnan(steps), zero_point, jnp.where(level >= 2.0**31, limits.max, stored))
 
 
 def quantize(

@@ -72,7 +72,7 @@ def use(name):
             yield
 
 
-class _WithImplementation:
+class WithImplementation:
     """jaxmask, with `implementation=` passed to every function."""
 
     def __init__(self, implementation):
@@ -100,7 +100,7 @@ class BackendCase(Case):
         super().setUp()
         self.enter_context(use(self.backend))
         self.implementation = "jnp" if self.backend == "jnp" else "ffi"
-        self.jm = _WithImplementation(self.implementation)
+        self.jm = WithImplementation(self.implementation)
 
 
 def on(names):

@@ -103,17 +103,24 @@ def _rounded(x: jax.Array, scale: Any) -> jax.Array:
 
 def quantize(rng: Generator, shape: Any) -> Workload:
     x = values(rng, shape)
-    ours = lambda x: jm.quantize(x, SCALE).values  # noqa: E731
+    ours = lambda x: jm.quantize(x, SCALE).values
     return Workload([x], ours, [lambda x: _rounded(x, SCALE)], 5 * x.size, differentiable=None)
 
 
-def quantized_fill(rng: Generator, shape: Any) -> Workload:
-    """The peer is PyTorch. In plain JAX this is the select that jaxmask itself emits."""
+def dequantize(rng: Generator, shape: Any) -> Workload:
+    stored = values(rng, shape, "int8")
+    ours = lambda stored: jm.dequantize(jm.QuantizedArray(stored, SCALE, 3))
+    plain_jax = lambda stored: (stored.astype(float) - 3) * SCALE
+    return Workload([stored], ours, [plain_jax], 5 * stored.size, differentiable=None)
+
+
+def quantized_fill(rng: Generator, shape: Any, with_jax: bool = True) -> Workload:
+    """Plain JAX, given the quantized value, runs the same select as jaxmask."""
     stored, mask = values(rng, shape, "int8"), flags(rng, shape)
     return Workload(
         [stored, mask],
         lambda stored, mask: jm.masked_fill(jm.QuantizedArray(stored, SCALE, 0), mask, 1.0).values,
-        [],
+        [lambda stored, mask: jnp.where(mask, 8, stored)] if with_jax else [],
         3 * stored.size,
         lambda stored, mask: np.where(mask, np.int8(8), stored),
         lambda stored, mask: stored.masked_fill(mask, 8),

@@ -129,6 +129,12 @@ def quantile(rng: Generator, shape: Any, count: int) -> Workload:
     )
 
 
+def nanquantile(rng: Generator, shape: Any) -> Workload:
+    [x] = masked_median(rng, shape[0], shape[1], skip_nan=True).arguments
+    plain_jax = _sorting(x, lambda x: jnp.nanquantile(x, 0.25, -1))
+    return Workload([x], lambda x: jm.nanquantile(x, 0.25, -1), plain_jax, x.nbytes, tolerance=1e-4)
+
+
 def topk(rng: Generator, shape: Any, k: int, pattern: str = "random") -> Workload:
     x = _distinct(rng, shape, pattern)
 

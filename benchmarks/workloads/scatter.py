@@ -125,3 +125,14 @@ def along_axis(
         tolerance=_tolerance(x),
         differentiable=2,
     )
+
+
+def count_invalid(rng: Generator, count: int) -> Workload:
+    index = indices(rng, 1100, count)
+    return Workload(
+        [index],
+        lambda i: jm.count_invalid_indices(i, (1000,), axis=0),
+        [lambda i: jnp.sum((i < -1000) | (i >= 1000))],
+        index.nbytes,
+        differentiable=None,
+    )

@@ -221,7 +221,7 @@ def _get(
 ) -> jax.Array:
     """`checks` says whether the integers, and the mask's count, can be wrong."""
     x = jnp.expand_dims(x, plan.added)
-    own_mode = mode if checks[0] else "drop"
+    own_mode = mode if checks[0] else "proven"
     steps = integer_steps("at", plan, x.shape, arrays, mode=own_mode, implementation=implementation)
     for step in steps:
         x = step.read(x, fill)
@@ -301,7 +301,7 @@ def _put(
     if reduce != "set":
         check_arithmetic(name, "values", values, x.dtype, reduce)
     views, values = [jnp.expand_dims(x, plan.added)], plan.to_selection(values)
-    own_mode = mode if checks[0] else "drop"
+    own_mode = mode if checks[0] else "proven"
     steps = integer_steps(
         name, plan, views[0].shape, arrays, mode=own_mode, implementation=implementation
     )

@@ -111,9 +111,10 @@ def parse(name: str, index: Any, shape: Shape, mode: str) -> tuple[Plan, list[Op
     unproven = False
     integers = [array for array in arrays if array.dtype != bool]
     for array, (axis, length) in zip(integers, lengths, strict=True):
-        if mode == "drop" or (0 in plan.block and array.ndim > 0) or surely_in_range(array, length):
+        if (0 in plan.block and array.ndim > 0) or surely_in_range(array, length):
             continue
-        if isinstance(array, np.ndarray) and array.ndim == 0 and arguments.is_static(length):
+        is_known = isinstance(array, np.ndarray) and array.ndim == 0 and arguments.is_static(length)
+        if is_known and mode == "raise":
             raise BadIndexError(
                 f"{name}: index {array} is out of bounds for axis {axis} with size {length}."
             )

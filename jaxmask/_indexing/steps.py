@@ -62,7 +62,10 @@ class Window:
 
 
 class Lookup:
-    """Integer arrays, through scatter and gather. Slices among them become coordinates too."""
+    """Integer arrays, through scatter and gather. Slices among them become coordinates too.
+
+    `mode` may also be "proven", for arrays that are known to be in range.
+    """
 
     def __init__(
         self,
@@ -70,6 +73,8 @@ class Lookup:
         shape: Shape,
         axes: Sequence[Any],
         arrays: Sequence[jax.Array],
+        *,
+        mode: str,
         **options: Any,
     ) -> None:
         used = [i for i, part in enumerate(axes) if part != ALL]
@@ -94,12 +99,13 @@ class Lookup:
         stacked = jnp.stack(jnp.broadcast_arrays(*(part.astype(dtype) for part in parts)), -1)
         self._span, self._rest = stacked.shape[:-1], shape[end:]
         coordinates = stacked.reshape(*(1,) * first, math.prod(self._span), 1, end - first)
-        self._places = checked_places(name, shape, coordinates, **options)
+        self._trusted = mode != "drop"
+        self._places = checked_places(name, shape, coordinates, mode=mode, **options)
 
     def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
         places = self._places.waiting()
-        rows = places.read(x)
-        if fill is not None:
+        rows = places.read(x, self._trusted)
+        if fill is not None and not self._trusted:
             rows = jnp.where(places.valid(), rows, fill.astype(x.dtype))
         return rows.reshape(x.shape[: self._first] + self._span + x.shape[self._end :])
 

@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmask._arguments import Shape, at_rank, is_static
+from jaxmask._arguments import Shape, at_rank
 from jaxmask._primitives.factory import Operator
 
 MAX_DEPTH = 16  # must equal kMaxDepth in ffi/common/scatter.h
 
-# From this many coordinates in an item on, the CPU kernel beats XLA's reduction.
-_KERNEL_COORDINATES = 256
+# The CPU kernel beats XLA's reduction, except on many items with fewer coordinates than this.
+_KERNEL_COORDINATES = 64
 
 
 def out_of_range(coordinates: jax.Array, lengths: Shape) -> jax.Array:
@@ -36,18 +36,23 @@ def in_range(coordinates: jax.Array, lengths: Shape) -> jax.Array:
 
 
 def _along_last_axis(lengths: Shape, coordinates: jax.Array) -> jax.Array:
-    return at_rank(jnp.array(lengths, coordinates.dtype), coordinates.ndim)
+    return at_rank(
+        jnp.array(lengths[0] if len(lengths) == 1 else lengths, coordinates.dtype), coordinates.ndim
+    )
 
 
-def as_index(coordinates: jax.Array, shape: Shape) -> tuple[jax.Array, ...]:
+def as_index(coordinates: jax.Array, shape: Shape, trusted: bool = False) -> tuple[jax.Array, ...]:
     """One item's places as an index for `.at[]`, with M * C entries.
 
-    Nothing in it is negative, and a bad place has each axis's length.
+    Nothing in it is negative, and a bad place is the one just past the first axis's end. If the
+    coordinates are `trusted`, they are taken to be good.
     """
     count, columns, depth = coordinates.shape
     limits = _along_last_axis(shape[:depth], coordinates)
     wrapped = jnp.where(coordinates < 0, coordinates + limits, coordinates)
-    wrapped = jnp.where(in_range(coordinates, shape[:depth])[..., None], wrapped, limits)
+    if not trusted:
+        past_end = _along_last_axis((shape[0], *(0,) * (depth - 1)), coordinates)
+        wrapped = jnp.where(in_range(coordinates, shape[:depth])[..., None], wrapped, past_end)
     index = [wrapped[..., axis] for axis in range(depth)]
     if columns != 1:
         column = lax.broadcasted_iota(coordinates.dtype, (count, columns), 1)
@@ -63,7 +68,7 @@ def lengths_attribute(lengths: Shape) -> dict[str, Any]:
 
 def _prefers_kernel(platform: str, coordinates: Any, **_: Any) -> bool:
     size = math.prod(coordinates.shape[-3:])
-    return platform == "cpu" and is_static(size) and size >= _KERNEL_COORDINATES
+    return platform == "cpu" and (size >= _KERNEL_COORDINATES or coordinates.size < 1024)
 
 
 count_invalid = Operator(

@@ -19,10 +19,12 @@ from jax.sharding import PartitionSpec
 
 from jaxmask._arguments import Shape, computed_in
 from jaxmask._kernels import Kernels, kernels_for
-from jaxmask._primitives.kernel_call import is_export, is_partitioned, lower_kernel_call
-
-# None stands for every platform that has no kernels.
-PLATFORMS = ("cpu", "cuda", None)
+from jaxmask._primitives.kernel_call import (
+    is_export,
+    is_partitioned,
+    lower_kernel_call,
+    platform_of,
+)
 
 
 class Operator:
@@ -35,8 +37,9 @@ class Operator:
         name: the handler's name in ffi/handlers.
         batch_rank: the number of batch axes, given the operands.
         results: from the operands' core shapes and dtypes to those of the results.
-        jnp_lowering: computes the results of one batch item. If it has a keyword `partitioned`,
-            that tells it whether the core axes may be sharded.
+        jnp_lowering: computes the results of one batch item. If it has the keywords
+            `partitioned` or `exported`, they tell it whether the program is. `inner` is the
+            `implementation` for other operators that it calls.
         attributes: the handler's attributes, given the operands' types.
         prefers_kernel: whether `implementation=None` should run the kernel, given the platform
             and the operands' types.
@@ -71,10 +74,8 @@ class Operator:
         primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
         primitive.def_abstract_eval(self._abstract_eval)
         batching.fancy_primitive_batchers[primitive] = self.batch
-        for platform in PLATFORMS:
-            rule = functools.partial(self._lower, platform)
-            # Not cacheable: whether to work in place depends on where the operand comes from.
-            mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+        # Not cacheable: whether to work in place depends on where the operand comes from.
+        mlir.register_lowering(primitive, self._lower, cacheable=False)
 
     def __call__(self, *operands: jax.Array, **params: Any) -> list[jax.Array]:
         return self.primitive.bind(*vary_alike(operands), **params)
@@ -143,16 +144,20 @@ class Operator:
 
     def _lower(
         self,
-        platform: str | None,
         ctx: mlir.LoweringRuleContext,
         *operands: Any,
         implementation: str | None,
         **params: Any,
     ) -> Any:
-        kernels = self._choose_kernels(platform, ctx, implementation, params)
+        kernels = self._choose_kernels(ctx, implementation, params)
         if kernels is None:
-            if "partitioned" in inspect.signature(self._jnp_lowering).parameters:
-                params["partitioned"] = is_partitioned(ctx)
+            wanted = inspect.signature(self._jnp_lowering).parameters
+            context = {
+                "partitioned": is_partitioned(ctx),
+                "exported": is_export(ctx),
+                "inner": implementation,
+            }
+            params |= {key: value for key, value in context.items() if key in wanted}
             return mlir.lower_fun(self._map_jnp_lowering)(ctx, *operands, **params)
         return lower_kernel_call(
             ctx,
@@ -164,10 +169,11 @@ class Operator:
         )
 
     def _choose_kernels(
-        self, platform: str | None, ctx: Any, implementation: str | None, params: Mapping[str, Any]
+        self, ctx: Any, implementation: str | None, params: Mapping[str, Any]
     ) -> Kernels | None:
         if implementation == "jnp" or not self._has_kernel:
             return None
+        platform = platform_of(ctx)
         kernels = kernels_for(platform)
         packed = [a.dtype for a in ctx.avals_in if jax.dtypes.itemsize_bits(a.dtype) < 8]
         if is_export(ctx):
@@ -175,7 +181,7 @@ class Operator:
         elif kernels is None and platform == "cuda":
             obstacle = "jaxmask was built without CUDA (reinstall it with JAXMASK_CUDA=ON)"
         elif kernels is None:
-            obstacle = f"there are no kernels for {ctx.module_context.platforms[0]}"
+            obstacle = f"there are no kernels for {platform}"
         elif packed:
             obstacle = f"there are no kernels for {packed[0]}"
         elif implementation == "ffi" or self._prefers_kernel(platform, *ctx.avals_in, **params):

@@ -19,8 +19,8 @@ from jax.interpreters import batching, mlir, xla
 from jax.sharding import PartitionSpec
 
 from jaxmask._kernels import kernels_for
-from jaxmask._primitives.factory import PLATFORMS, vary_alike, varying_axes
-from jaxmask._primitives.kernel_call import is_export, is_partitioned
+from jaxmask._primitives.factory import vary_alike, varying_axes
+from jaxmask._primitives.kernel_call import is_export, is_partitioned, platform_of
 
 
 def guard(
@@ -97,14 +97,14 @@ def _raise_on_host(*numbers: np.ndarray, message: str, index_error: bool) -> Non
     raise ValueError(f"{code}: {message.format(*numbers)}")
 
 
-def _lower(platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
+def _lower(ctx: Any, *operands: Any, **params: Any) -> Any:
     if is_export(ctx):
         name = params["message"].partition(":")[0]
         raise ValueError(
             f"{name} checks its data, and an exported module cannot raise. Export inside "
             '`with jaxmask.default_mode("drop"):`, or pass mode="drop".'
         )
-    kernels = kernels_for(platform)
+    kernels = kernels_for(platform_of(ctx))
     passed = jax.ShapeDtypeStruct((), bool)
 
     def check(failed: jax.Array, *numbers: jax.Array) -> list[jax.Array]:
@@ -128,7 +128,4 @@ _guard_p = Primitive("jaxmask_guard")
 _guard_p.def_impl(functools.partial(xla.apply_primitive, _guard_p))
 _guard_p.def_abstract_eval(_abstract_eval)
 batching.fancy_primitive_batchers[_guard_p] = _batch
-for _platform in PLATFORMS:
-    mlir.register_lowering(
-        _guard_p, functools.partial(_lower, _platform), platform=_platform, cacheable=False
-    )
+mlir.register_lowering(_guard_p, _lower, cacheable=False)

@@ -16,6 +16,11 @@ def is_export(ctx: mlir.LoweringRuleContext) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 
 
+def platform_of(ctx: mlir.LoweringRuleContext) -> str:
+    """Only an export has several, and it runs no kernels."""
+    return (ctx.platforms or ctx.module_context.platforms)[0]
+
+
 def is_partitioned(ctx: mlir.LoweringRuleContext) -> bool:
     """Whether the compiler may split this operation among devices."""
     context = ctx.module_context.axis_context

@@ -66,15 +66,27 @@ def _expand_jnp(
 
 def _locate_jnp(mask: jax.Array, ends: jax.Array, *, size: int) -> list[jax.Array]:
     ranks, chosen = _rank_trues(mask, ends, size)
-    padded = jnp.full(size, mask.size, ends.dtype)
+    # The others go to a spare place. IREE does not drop a write that is out of range.
+    padded = jnp.full(size + 1, mask.size, ends.dtype)
     places = jnp.where(chosen, ranks, jnp.asarray(size, ends.dtype))
-    return [padded.at[places].set(lax.iota(ends.dtype, mask.size), mode="drop")]
+    return [padded.at[places].set(lax.iota(ends.dtype, mask.size), mode="promise_in_bounds")[:size]]
 
 
-def _compact_jnp(x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int) -> list[jax.Array]:
-    [positions] = _locate_jnp(mask, ends, size=size)
+def _compact_jnp(
+    x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int, inner: Any
+) -> list[jax.Array]:
+    [positions] = locate(mask, ends, size=size, implementation=inner)
     filled = lax.iota(ends.dtype, size) < ends[-1]
     return [jnp.where(filled[:, None], _take_rows(x, positions), jnp.zeros((), x.dtype))]
+
+
+def _prefers_compact_kernel(_: str, x: Any, *__: Any, size: int) -> bool:
+    """A gather of a few rows fuses with what makes `x`, which then skips all the others.
+
+    From 32 MB on, the kernel's huge pages gain more.
+    """
+    length, row_bytes = x.shape[-2], x.shape[-1] * x.dtype.itemsize
+    return 4 * size > length or row_bytes < 32 or x.size * x.dtype.itemsize * size >= length << 25
 
 
 count = Operator(
@@ -95,6 +107,7 @@ compact = Operator(
     batch_rank=lambda x, mask, ends, **_: mask.ndim - 1,
     results=lambda x, mask, ends, *, size: [((size, x.shape[1]), x.dtype)],
     jnp_lowering=_compact_jnp,
+    prefers_kernel=_prefers_compact_kernel,
 )
 locate = Operator(
     "locate",

@@ -55,8 +55,9 @@ class Places:
         is_own = at_rank(jnp.array([length != 1 for length in lengths]), self.coordinates.ndim)
         return dataclasses.replace(self, coordinates=jnp.where(is_own, self.coordinates, 0))
 
-    def read(self, x: jax.Array) -> jax.Array:
-        return gather(x, self.coordinates, implementation=self.implementation)[0]
+    def read(self, x: jax.Array, trusted: bool = False) -> jax.Array:
+        """`trusted` promises that every place is good, or that a check is about to fail."""
+        return gather(x, self.coordinates, trusted=trusted, implementation=self.implementation)[0]
 
     def write(
         self, x: jax.Array | None, updates: jax.Array, reduce: str, include_self: bool = True

@@ -20,9 +20,14 @@ from jaxmask._primitives.factory import Operator
 
 
 class Runs:
-    """The entries of an index, stably sorted, so that those of one place form a run."""
+    """The entries of an index, stably sorted, so that those of one place form a run.
 
-    def __init__(self, index: Sequence[jax.Array], shape: Shape) -> None:
+    A scan stops at the longest run, unless its length is to be `fixed`. Reverse mode needs that,
+    and so does a sharded batch, whose devices would otherwise have to agree on when to stop.
+    """
+
+    def __init__(self, index: Sequence[jax.Array], shape: Shape, fixed: bool) -> None:
+        self._fixed = fixed
         dtype, self.size = index[0].dtype, index[0].size
         keys = list(index)
         if surely_at_least(np.iinfo(dtype).max, math.prod(n + 1 for n in shape[: len(index)])):
@@ -53,21 +58,15 @@ class Runs:
             reaches, jnp.roll(values, distance, 0), jnp.asarray(identity, values.dtype)
         )
 
-    def scan(
-        self, combine: Callable[[Any, Any], Any], values: Any, identity: Any, fixed: bool = False
-    ) -> Any:
-        """Running totals within each run, of a pytree of sorted [entries, columns] arrays.
-
-        Each step doubles the reach. It stops at the longest run, unless the number of steps is to
-        be `fixed`, which reverse mode needs.
-        """
+    def scan(self, combine: Callable[[Any, Any], Any], values: Any, identity: Any) -> Any:
+        """Running totals within each run, of a pytree of sorted [entries, columns] arrays."""
 
         def step(i: jax.Array, totals: Any) -> Any:
             distance = 1 << i.astype(self.ordinal.dtype)
             before = jax.tree.map(lambda t, e: self.earlier(t, distance, e), totals, identity)
             return combine(before, totals)
 
-        if fixed:
+        if self._fixed:
             steps = (self.size - 1).bit_length() if is_static(self.size) else 31
             return lax.scan(lambda totals, i: (step(i, totals), None), values, jnp.arange(steps))[0]
         needed = 8 * self.ordinal.dtype.itemsize - lax.clz(jnp.max(self.ordinal))
@@ -79,9 +78,9 @@ def _preceding_jnp(coordinates: jax.Array, updates: jax.Array, *, lengths: Shape
         return [updates]
     shape = (*lengths, updates.shape[1])
     index = as_index(coordinates, shape)
-    runs, rows = Runs(index, shape), updates.reshape(index[0].size, -1)
+    runs, rows = Runs(index, shape, fixed=True), updates.reshape(index[0].size, -1)
     rows = jnp.where((index[0] < lengths[0])[:, None], rows, jnp.ones((), rows.dtype))
-    products = runs.scan(jnp.multiply, runs.earlier(runs.sort(rows), 1, 1), 1, fixed=True)
+    products = runs.scan(jnp.multiply, runs.earlier(runs.sort(rows), 1, 1), 1)
     return [
         jnp.zeros_like(rows)
         .at[runs.order]

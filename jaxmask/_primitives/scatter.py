@@ -6,7 +6,8 @@
 coordinates.py says what these address; D is at least 1. scatter applies the updates as if one by
 one, and skips those whose place is bad, for which gather gives zeros. An empty `x` stands for
 zeros. One row of updates can serve all M if C is 1. `passed` is a guard's result, or True: it makes
-the call, and its gradient, wait for the check.
+the call, and its gradient, wait for the check. With `trusted`, gather may give anything for a bad
+place.
 
 scatter_derivatives.py has the rules for differentiation.
 """
@@ -57,8 +58,8 @@ scatter = Operator(
 # XLA's gather fuses with its neighbours. This primitive exists for its gradient's sake.
 gather = Operator(
     "gather",
-    batch_rank=lambda x, coordinates: coordinates.ndim - 3,
-    results=lambda x, c: [((c.shape[0], math.prod(x.shape[c.shape[2] :])), x.dtype)],
+    batch_rank=lambda x, coordinates, **_: coordinates.ndim - 3,
+    results=lambda x, c, **_: [((c.shape[0], math.prod(x.shape[c.shape[2] :])), x.dtype)],
     jnp_lowering=gather_jnp,
     has_kernel=False,
 )

@@ -28,7 +28,7 @@ def _gather_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) 
 
 @gather.def_transpose
 def _gather_transpose(
-    cotangents: Sequence[Any], x: Any, coordinates: jax.Array, *, implementation: Any
+    cotangents: Sequence[Any], x: Any, coordinates: jax.Array, *, implementation: Any, **_: Any
 ) -> list[Any]:
     places = Places(coordinates, x.aval.shape[coordinates.ndim - 3 :], implementation)
     return [places.write(None, cotangents[0], "set" if places.count == 1 else "add"), None]

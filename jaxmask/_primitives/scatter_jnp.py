@@ -29,12 +29,14 @@ def _read(x: jax.Array, index: Index) -> jax.Array:
     return rows.reshape(index[0].size, math.prod(x.shape[len(index) :]))
 
 
-def gather_jnp(x: jax.Array, coordinates: jax.Array) -> list[jax.Array]:
+def gather_jnp(x: jax.Array, coordinates: jax.Array, *, trusted: bool) -> list[jax.Array]:
     count, _, depth = coordinates.shape
     shape = count, math.prod(x.shape[depth:])
     if x.size == 0:
         return [jnp.zeros(shape, x.dtype)]
-    index = as_index(coordinates, x.shape)
+    index = as_index(coordinates, x.shape, trusted)
+    if trusted:
+        return [_read(x, index).reshape(shape)]
     valid = index[0] < jnp.asarray(x.shape[0], coordinates.dtype)
     return [jnp.where(valid[:, None], _read(x, index), jnp.zeros((), x.dtype)).reshape(shape)]
 
@@ -46,9 +48,9 @@ def scatter_jnp(
     passed: jax.Array,
     *,
     shape: Shape,
-    reduce: str,
-    include_self: bool,
-    deterministic: bool,
+    exported: bool,
+    partitioned: bool,
+    **how: Any,
 ) -> list[jax.Array]:
     x = jnp.zeros(shape, x.dtype) if x.size == 0 else x
     if x.size == 0 or coordinates.shape[0] == 0:
@@ -56,9 +58,27 @@ def scatter_jnp(
     index = as_index(jnp.where(passed, coordinates, 0), shape)
     rows = jnp.broadcast_to(updates, (coordinates.shape[0], updates.shape[1]))
     rows = rows.reshape(index[0].size, *shape[len(index) :])
+    how |= {"is_lone": coordinates.shape[0] == 1, "fixed": partitioned}
+    if not exported:
+        return [_scatter(x, index, rows, shape, **how)]
+    # IREE does not drop a write that is out of range, so those get a spare slice.
+    spared = jnp.concatenate([x, jnp.zeros_like(x[:1])])
+    return [_scatter(spared, index, rows, shape, **how)[:-1]]
 
+
+def _scatter(
+    x: jax.Array,
+    index: Index,
+    rows: jax.Array,
+    shape: Shape,
+    *,
+    reduce: str,
+    include_self: bool,
+    deterministic: bool,
+    is_lone: bool,
+    fixed: bool,
+) -> jax.Array:
     is_exact = kind_of(x.dtype) in "iu"
-    is_lone = coordinates.shape[0] == 1
     may_regroup = is_exact or is_lone or (not deterministic and computed_in(x.dtype) == x.dtype)
     if (
         reduce in EXTREMES
@@ -67,27 +87,27 @@ def scatter_jnp(
     ):
         if not include_self:
             x = x.at[index].set(identity(reduce, x.dtype), **_DROP)
-        return [getattr(x.at[index], reduce)(rows, **_DROP)]
+        return getattr(x.at[index], reduce)(rows, **_DROP)
     if is_exact and reduce in PRODUCTS:
-        return [_divide_one_by_one(x, index, rows, reverse=reduce == "reverse_divide")]
+        return _divide_one_by_one(x, index, rows, reverse=reduce == "reverse_divide")
 
     if reduce == "set" and is_lone:
-        return [x.at[index].set(rows, **_DROP)]
+        return x.at[index].set(rows, **_DROP)
     if reduce == "set" and surely_at_least(_FEW_UPDATES, index[0].size):
         same = jnp.stack([part[:, None] == part[None, :] for part in index]).all(0)
-        return [_write(x, index, rows, ~jnp.triu(same, 1).any(1))]
-    runs = Runs(index, shape)
+        return _write(x, index, rows, ~jnp.triu(same, 1).any(1), shape[0])
+    runs = Runs(index, shape, fixed)
     index, rows = tuple(map(runs.sort, index)), runs.sort(rows)
     if reduce != "set":
         old = _read(x, index).astype(computed_in(x.dtype))
         flat = rows.reshape(old.shape).astype(old.dtype)
         new = _reduce(runs, old if include_self else None, flat, reduce)
         rows = new.astype(x.dtype).reshape(rows.shape)
-    return [_write(x, index, rows, runs.is_last)]
+    return _write(x, index, rows, runs.is_last, shape[0])
 
 
-def _write(x: jax.Array, index: Index, rows: jax.Array, chosen: jax.Array) -> jax.Array:
-    first = jnp.where(chosen, index[0], jnp.asarray(x.shape[0], index[0].dtype))
+def _write(x: jax.Array, index: Index, rows: jax.Array, chosen: jax.Array, end: int) -> jax.Array:
+    first = jnp.where(chosen, index[0], jnp.asarray(end, index[0].dtype))
     return x.at[first, *index[1:]].set(rows, **_DROP)
 
 

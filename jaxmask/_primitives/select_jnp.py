@@ -81,7 +81,10 @@ def _against(per_column: jax.Array, array: jax.Array) -> jax.Array:
 
 def _by_sorting(keys: jax.Array, present: Any, ranks: jax.Array, leading: bool) -> jax.Array:
     if leading and ranks.dtype == np.int32:
-        return lax.top_k(~keys.T, len(ranks))[1].T
+        # IREE's top_k takes every integer as signed.
+        flipped = keys ^ _greatest(keys.dtype) >> 1
+        signed = lax.bitcast_convert_type(flipped, f"int{8 * keys.dtype.itemsize}")
+        return lax.top_k(signed.T, len(ranks))[1].T
     absent = [] if present is None else [~present.reshape(keys.shape)]
     positions = lax.broadcasted_iota(ranks.dtype, keys.shape, 0)
     order = lax.sort([keys, *absent, positions], 0, is_stable=True, num_keys=1 + len(absent))[-1]

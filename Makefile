@@ -6,7 +6,8 @@ JAXMASK_CUDA ?= AUTO
 BIN := $(VENV)/bin
 NATIVE := $(shell find ffi tests/emulator -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
-.PHONY: demo test lint format benchmark install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
+.PHONY: demo test test-vulkan test-large test-qemu sanitize sanitize-long lint format benchmark \
+	install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
 
 demo: install
 	$(BIN)/python -m jaxmask
@@ -14,6 +15,30 @@ demo: install
 
 test: install $(VENV)/.group-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-vulkan: install $(VENV)/.group-test $(VENV)/.group-vulkan
+	JAXMASK_TEST_BACKENDS=jnp $(BIN)/python -m pytest -n auto --maxprocesses 8 -m vulkan $(ARGS)
+
+test-large: install $(VENV)/.group-test
+	JAXMASK_TEST_BACKENDS=jnp $(BIN)/python -m pytest -m large $(ARGS)
+
+test-qemu: install $(VENV)/.group-test
+	tests/qemu.sh $(VENV)
+
+# Python is not built with a sanitizer, so its runtime has to be loaded first.
+ROUNDS ?= 6
+SANITIZED ?= fastest
+preload = LD_PRELOAD="$$($(CXX) -print-file-name=lib$(1).so) $$($(CXX) -print-file-name=libstdc++.so)"
+FUZZ = JAXMASK_FUZZ_ROUNDS=$(ROUNDS) setarch -R $(BIN)/python -m pytest -q -s tests/test_fuzz.py
+
+sanitize: install $(VENV)/.group-test
+	$(call preload,asan) ASAN_OPTIONS=detect_leaks=0 JAXMASK_TEST_SANITIZE=address,undefined \
+		JAXMASK_TEST_BACKENDS=$(SANITIZED),emulated $(FUZZ)
+	$(call preload,tsan) TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1 \
+		JAXMASK_TEST_SANITIZE=thread JAXMASK_TEST_BACKENDS=fastest $(FUZZ)
+
+sanitize-long:
+	$(MAKE) sanitize ROUNDS=150 SANITIZED=fastest,generic
 
 benchmark: install $(VENV)/.group-test
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -24,9 +24,21 @@ def _iree(tool: str, folder: str, *arguments: str) -> None:
         raise RuntimeError(f"iree-{tool} failed:\n{done.stderr}")
 
 
-def run_on_vulkan(function: Callable[..., Any], *arguments: np.ndarray) -> list[np.ndarray]:
+def _as_words(array: Any) -> Any:
+    """IREE on Mesa loses the last bytes of an input or output that is not whole 32-bit words."""
+    return array.astype(np.int32) if array.dtype.kind in "biu" else array
+
+
+def run_on_vulkan(function: Callable[..., Any], *given: Any) -> list[np.ndarray]:
+    """Bools and narrow integers among the results come back as int32."""
+
+    def on_words(*words: jax.Array) -> Any:
+        restored = (word.astype(array.dtype) for word, array in zip(words, given, strict=True))
+        return jax.tree.map(_as_words, function(*restored))
+
+    arguments = list(map(_as_words, given))
     with jm.default_mode("drop"):  # an exported module cannot raise
-        exported = jax.export.export(jax.jit(function, keep_unused=True))(*arguments)
+        exported = jax.export.export(jax.jit(on_words, keep_unused=True))(*arguments)
     inputs = [f"in{i}.npy" for i in range(len(arguments))]
     outputs = [f"out{i}.npy" for i in range(len(exported.out_avals))]
     with tempfile.TemporaryDirectory() as folder:

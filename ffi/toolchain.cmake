@@ -24,6 +24,12 @@ include_directories(SYSTEM "${JAXLIB_DIR}/include")
 # several types.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-ffp-contract=off;-fno-strict-aliasing>")
 
+set(JAXMASK_SANITIZE "" CACHE STRING "Sanitizers to build the host code with, as for -fsanitize=")
+if(JAXMASK_SANITIZE)
+  add_compile_options(-g1 -fsanitize=${JAXMASK_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${JAXMASK_SANITIZE})
+endif()
+
 file(GLOB HANDLER_SOURCES CONFIGURE_DEPENDS "${FFI_DIR}/handlers/*.cc")
 file(GLOB CPU_SOURCES CONFIGURE_DEPENDS "${FFI_DIR}/cpu/*.cc")
 file(GLOB CUDA_SOURCES CONFIGURE_DEPENDS "${FFI_DIR}/cuda/*.cu")

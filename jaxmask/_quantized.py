@@ -209,15 +209,16 @@ def encode(x: jax.Array, scale: jax.Array, zero_point: jax.Array, dtype: Any) ->
     """The quantization rule. The operands broadcast."""
     rank, limits = max(x.ndim, scale.ndim, zero_point.ndim), jnp.iinfo(dtype)
     x, scale, zero_point = (at_rank(lax.stop_gradient(a), rank) for a in (x, scale, zero_point))
-    # Without a select in between, XLA would fold a constant scale into a factor that x already has.
-    x = jnp.where(jnp.isnan(x), np.nan, x.astype(np.float32))
-    steps = jnp.round(x * (1 / scale))
-    level = jnp.where(jnp.isnan(steps), 0, steps) + zero_point.astype(np.float32)
+    # A traced scale is 0 for a token of zeros, and 0 * inf would be NaN.
+    reciprocal = jnp.nan_to_num(1 / scale)
+    # The select also keeps XLA from folding a constant scale into a factor that x already has.
+    steps = jnp.round(jnp.where(jnp.isnan(x), 0, x.astype(np.float32)) * reciprocal)
+    level = steps + zero_point.astype(np.float32)
     # float32 rounds the greatest int32 up, to a number that does not convert back.
     stored = jnp.clip(level, float(limits.min), float(min(limits.max, 2**31 - 128))).astype(dtype)
     if limits.bits < 32:
         return stored
-    return jnp.where(jnp.isnan(steps), zero_point, jnp.where(level >= 2.0**31, limits.max, stored))
+    return jnp.where(jnp.isnan(x), zero_point, jnp.where(level >= 2.0**31, limits.max, stored))
 
 
 def quantize(

@@ -1,6 +1,8 @@
 """Runs one test class on every implementation.
 
-JAXMASK_TEST_BACKENDS narrows the list. A back end that is asked for and cannot run is a failure.
+JAXMASK_TEST_BACKENDS narrows the list; "fastest" is the best CPU build. A back end that is asked
+for and cannot run is a failure.
+JAXMASK_TEST_SANITIZE, as for -fsanitize=, runs builds of the kernels with those sanitizers.
 """
 
 import contextlib
@@ -19,7 +21,9 @@ from absl.testing import parameterized
 import jaxmask
 from jaxmask import _kernels
 
-BUILD = Path(__file__).parent.parent / "build" / f"emulator-jax{jax.__version__}"
+ROOT = Path(__file__).parent.parent
+SANITIZE = os.environ.get("JAXMASK_TEST_SANITIZE", "")
+BUILD = ROOT / "build" / f"tests-jax{jax.__version__}{SANITIZE.replace(',', '-')}"
 
 
 def _default_names():
@@ -27,26 +31,40 @@ def _default_names():
     return ["jnp", *_kernels.instruction_sets(), "emulated", *(["cuda"] if on_gpu else [])]
 
 
-NAMES = os.environ.get("JAXMASK_TEST_BACKENDS", "").replace(",", " ").split() or _default_names()
+_ASKED = os.environ.get("JAXMASK_TEST_BACKENDS", "").replace(
+    "fastest", _kernels.instruction_sets()[0]
+)
+NAMES = _ASKED.replace(",", " ").split() or _default_names()
 
 
-def need_emulator():
-    return any(name not in ("jnp", "cuda") for name in NAMES)
-
-
-def build_emulator():
+def _build(source, folder, *targets):
     tools = {**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
-    configure = ["-S", Path(__file__).parent / "emulator", "-B", BUILD, "-G", "Ninja"]
-    for arguments in ([*configure, f"-DPython_EXECUTABLE={sys.executable}"], ["--build", BUILD]):
+    tools.pop("LD_PRELOAD", None)
+    options = {
+        "Python_EXECUTABLE": sys.executable,
+        "JAXMASK_SANITIZE": SANITIZE,
+        "JAXMASK_CUDA": "OFF",
+    }
+    configure = ["-S", source, "-B", BUILD / folder, "-G", "Ninja"]
+    configure += [f"-D{name}={value}" for name, value in options.items()]
+    for arguments in (configure, ["--build", BUILD / folder, "--target", *targets]):
         done = subprocess.run(["cmake", *arguments], env=tools, capture_output=True, text=True)
         if done.returncode != 0:
-            raise RuntimeError(f"The emulator did not build:\n{done.stdout}\n{done.stderr}")
+            raise RuntimeError(f"{targets} did not build:\n{done.stdout}\n{done.stderr}")
+
+
+def build():
+    """The emulator's module also holds the fence that every CPU back end runs in."""
+    if any(name not in ("jnp", "cuda") for name in NAMES):
+        _build(ROOT / "tests/emulator", "emulator", "_emulator")
+    if SANITIZE:
+        _build(ROOT, "kernels", *(f"_cpu_{n}" for n in NAMES if n in _kernels.instruction_sets()))
 
 
 @functools.cache
-def _emulator():
-    path = BUILD / f"_emulator{sysconfig.get_config_var('EXT_SUFFIX')}"
-    spec = importlib.util.spec_from_file_location("_emulator", path)
+def _load(folder, name):
+    path = BUILD / folder / f"{name}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    spec = importlib.util.spec_from_file_location(name, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -54,8 +72,11 @@ def _emulator():
 
 @functools.cache
 def fenced_kernels(name):
-    emulator = _emulator()
-    module = emulator if name == "emulated" else _kernels.load_module(f"cpu_{name}")
+    module = emulator = _load("emulator", "_emulator")
+    if name != "emulated":
+        module = (
+            _load("kernels", f"_cpu_{name}") if SANITIZE else _kernels.load_module(f"cpu_{name}")
+        )
     handlers = {key: emulator.fence(handler) for key, handler in module.registrations().items()}
     return _kernels.register(f"fenced_{name}", handlers, "cpu")
 

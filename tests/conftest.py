@@ -14,8 +14,8 @@ from tests import backends  # noqa: E402
 
 def pytest_configure(config):
     is_worker = hasattr(config, "workerinput")
-    if not is_worker and backends.need_emulator():
-        backends.build_emulator()
+    if not is_worker:
+        backends.build()
 
 
 def pytest_report_header():

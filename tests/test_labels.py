@@ -11,6 +11,7 @@ from jax.test_util import check_grads
 
 import jaxmask as jm
 from tests.backends import BackendCase, Case, on_each_kind_of_backend, on_every_backend
+from tests.reference.labels import loss_and_gradient
 from tests.util import (
     assert_close,
     assert_equal,
@@ -23,15 +24,6 @@ from tests.util import (
 )
 
 
-def loss_and_gradient(logits, labels):
-    wide = logits.astype(np.float64)
-    shifted = wide - wide.max(-1, keepdims=True)
-    log_softmax = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-    one_hot = np.arange(logits.shape[-1]) == labels[..., None]
-    gradient = (np.exp(log_softmax) - one_hot) * one_hot.any(-1, keepdims=True)
-    return -np.where(one_hot, log_softmax, 0).sum(-1), gradient
-
-
 @on_every_backend
 class Kernels(BackendCase):
     def run_both(self, logits, labels, weights, **options):
@@ -40,14 +32,15 @@ class Kernels(BackendCase):
         return out, pull_back(weights)[0]
 
     @parameterized.parameters(
-        *((n, "float32") for n in (1, 3, 16, 17, 200, 201, 9000)),
-        *((300, dtype) for dtype in ("float64", "bfloat16", "float16", "float8_e4m3fn")),
+        *((n, "float32") for n in (1, 3, 16, 17, 32, 33, 200, 201, 9000)),
+        *((n, dtype) for n in (11, 300) for dtype in ("float64", "bfloat16", "float8_e4m3fn")),
+        (40, "float16"),
     )
     def test_against_numpy(self, classes, dtype):
         self.enable_x64_for(dtype)
         scales = np.array([1, 1, 8, 40, 0.01]).reshape(5, 1)
-        logits = (scales * normal(self.rng, (2, 5, classes), "float64")).astype(jnp.dtype(dtype))
-        labels, weights = self.rng.integers(-1, classes, (2, 5)), normal(self.rng, (2, 5), dtype)
+        logits = (scales * normal(self.rng, (4, 5, classes), "float64")).astype(jnp.dtype(dtype))
+        labels, weights = self.rng.integers(-1, classes, (4, 5)), normal(self.rng, (4, 5), dtype)
         loss, gradient = jax.jit(self.run_both, static_argnames="ignore_index")(
             logits, labels, weights, ignore_index=-1
         )
@@ -55,16 +48,18 @@ class Kernels(BackendCase):
         assert_close(loss, expected.astype(logits.dtype))
         assert_close(gradient, (slope * weights.astype(float)[..., None]).astype(logits.dtype))
 
-    def test_infinities(self):
+    @parameterized.parameters(0, 40)
+    def test_infinities(self, padding):
         inf, nan = np.inf, np.nan
         logits = jnp.array(
             [[-inf, -inf], [nan, inf], [-inf, 3], [-inf, 3], [-inf, -inf], [0, nan], [0, inf]]
         )
+        logits = jnp.pad(logits, ((0, 0), (0, padding)), constant_values=-inf)
         labels, weights = np.array([-100, -100, 1, 0, 0, 0, 0]), jnp.ones(7).at[0].set(nan)
         loss, gradient = self.run_both(logits, labels, weights, ignore_index=-100)
         assert_equal(loss, [0, 0, 0, inf, nan, nan, nan])
-        assert_same(gradient[:2], np.zeros((2, 2), np.float32))
-        assert_equal(gradient[2:], [[0, 0], [-1, 1], *[[nan, nan]] * 3])
+        assert_same(gradient[:2], np.zeros((2, 2 + padding), np.float32))
+        assert_equal(gradient[2:, :2], [[0, 0], [-1, 1], *[[nan, nan]] * 3])
 
     def test_large_logits_lose_nothing(self):
         loss = self.jm.sparse_softmax_cross_entropy(jnp.full(2, 1e30), 0)

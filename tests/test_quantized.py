@@ -45,6 +45,10 @@ class Quantize(Case):
         assert_equal(jm.quantize(jnp.full(11, 1e10), 1, 3, jnp.uint8).values, [255] * 11)
         assert_equal(jm.quantize(np.array([2**40]), 1).values, [127])
 
+    def test_token_of_zeros_with_its_own_scale(self):
+        by_absmax = jax.jit(lambda x: jm.quantize(x, abs(x).max() / 100, 3).values)
+        assert_equal(by_absmax(jnp.zeros(2)), [3, 3])
+
     def test_jit_does_not_regroup_the_product(self):
         x = np.float32(np.arange(-30000, 30000) + 0.5) * np.float32(0.1 / 3)
         run = lambda x: jm.quantize(x * 3, 0.1, dtype=jnp.int16).values

@@ -121,13 +121,73 @@ void RunRows(const CrossEntropyProblem& problem, const Format format, Range rows
   }
 }
 
+// A row of up to this many classes would leave most of a vector, or most of the pipeline, idle.
+constexpr int64_t kFewClasses = 32;
+
+// The same with one row in each lane. Their logits must be adjacent in memory.
+template <typename Format>
+void RunShortRows(const CrossEntropyProblem& problem, const Format format, Range rows) {
+  using Stored = typename Format::Stored;
+  using T = typename Format::Wide;
+  using V = simd::Vec<T>;
+  using Word = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  constexpr int kLanes = simd::kLanes<T>;
+  const CrossEntropyProblem p = problem;
+  const int64_t classes = p.classes;
+  T flat[(kFewClasses + 1) * kLanes] = {};
+  V lines[kFewClasses] = {};
+  Word *const flat_words = reinterpret_cast<Word*>(flat), *const line_words =
+                                                              reinterpret_cast<Word*>(lines);
+  for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
+    const int64_t count = std::min<int64_t>(kLanes, rows.end - row);
+    const Stored* const stored = p.logits.Item<Stored>(row);
+    Stored* const out = p.out.Item<Stored>(row);
+#pragma omp simd
+    for (int64_t i = 0; i < count * classes; ++i) flat[i] = format.Widen(stored[i]);
+    for (int64_t j = 0; j < classes; j += kLanes) {
+      simd::TransposeSquare(flat_words + j, classes, line_words + j * kLanes, kLanes, classes - j);
+    }
+    T labels[kLanes] = {}, weights[kLanes] = {};
+    for (int i = 0; i < count; ++i) labels[i] = p.Label(row + i);
+
+    V greatest = lines[0], sum{};
+    for (int64_t j = 1; j < classes; ++j) greatest = simd::Max(greatest, lines[j]);
+    for (int64_t j = 0; j < classes; ++j) sum += lines[j] = Exp<T>(lines[j] - greatest);
+    if (p.weights.empty()) {
+      for (int i = 0; i < count; ++i) {
+        const int label = labels[i];
+        out[i] = format.Narrow(
+            label < 0 ? 0 : std::log(sum[i]) + (greatest[i] - flat[i * classes + label]));
+      }
+      continue;
+    }
+
+    for (int i = 0; i < count; ++i) weights[i] = format.Widen(*p.weights.Item<Stored>(row + i));
+    const V label = simd::Load(labels), scale = simd::Load(weights) / sum;
+    for (int64_t j = 0; j < classes; ++j) {
+      lines[j] = label < 0 ? V{} : (label == T(j) ? lines[j] - sum : lines[j]) * scale;
+    }
+    // Backward, since a row's last vector runs on into the next row.
+    for (int64_t j = (classes - 1) / kLanes * kLanes; j >= 0; j -= kLanes) {
+      simd::TransposeSquare(line_words + j * kLanes, kLanes, flat_words + j, classes, kLanes);
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < count * classes; ++i) out[i] = format.Narrow(flat[i]);
+  }
+}
+
 }  // namespace
 
 void CrossEntropy(const CrossEntropyProblem& p, Device& device) {
   PreferHugePages(p.out);
+  const bool is_short = p.classes > 0 && p.classes <= kFewClasses;
   DispatchFloat(p.type, [&](auto format) {
-    device.ParallelRanges(p.rows, 4 * p.classes + 256,
-                          [&](Range rows) { RunRows(p, format, rows); });
+    device.ParallelRanges(p.rows, 4 * p.classes + (is_short ? 64 : 256), [&](Range rows) {
+      if (!is_short) return RunRows(p, format, rows);
+      const int64_t run = p.logits.items == p.rows ? rows.size() : 1;
+      for (int64_t row = rows.begin; row < rows.end; row += run)
+        RunShortRows(p, format, {row, row + run});
+    });
   });
 }
 

@@ -103,7 +103,7 @@ class Lookup:
         self._places = checked_places(name, shape, coordinates, mode=mode, **options)
 
     def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
-        places = self._places.waiting()
+        places = self._places
         rows = places.read(x, self._trusted)
         if fill is not None and not self._trusted:
             rows = jnp.where(places.valid(), rows, fill.astype(x.dtype))

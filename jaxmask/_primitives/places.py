@@ -12,7 +12,6 @@ from jaxmask._arguments import Shape, at_rank, index_dtype
 from jaxmask._options import Implementation
 from jaxmask._primitives.coordinates import in_range
 from jaxmask._primitives.factory import shared_zeros
-from jaxmask._primitives.guard import after
 from jaxmask._primitives.scatter import gather, scatter
 
 
@@ -40,15 +39,12 @@ class Places:
     def width(self) -> int:
         return math.prod(self.shape[len(self.lengths) :])
 
+    def _passed(self) -> jax.Array:
+        return at_rank(jnp.asarray(self.passed), self.batch_rank)
+
     def valid(self) -> jax.Array:
         """[B..., M, C]"""
         return in_range(self.coordinates, self.lengths)
-
-    def waiting(self) -> Self:
-        """The same places, such that reading them waits for the check too."""
-        return dataclasses.replace(
-            self, coordinates=after(jnp.asarray(self.passed), self.coordinates)
-        )
 
     def shared_along(self, lengths: Shape) -> Self:
         """The same places in an array whose addressed axes have these lengths: their own, or 1."""
@@ -57,7 +53,9 @@ class Places:
 
     def read(self, x: jax.Array, trusted: bool = False) -> jax.Array:
         """`trusted` promises that every place is good, or that a check is about to fail."""
-        return gather(x, self.coordinates, trusted=trusted, implementation=self.implementation)[0]
+        return gather(
+            x, self.coordinates, self._passed(), trusted=trusted, implementation=self.implementation
+        )[0]
 
     def write(
         self, x: jax.Array | None, updates: jax.Array, reduce: str, include_self: bool = True
@@ -70,7 +68,7 @@ class Places:
             shared_zeros(self.batch_rank, (0,), updates.dtype) if x is None else x,
             self.coordinates,
             jnp.broadcast_to(updates, (*updates.shape[:-2], rows, self.width)),
-            at_rank(jnp.asarray(self.passed), self.batch_rank),
+            self._passed(),
             shape=self.shape,
             reduce=reduce,
             include_self=include_self,

@@ -1,7 +1,7 @@
 """scatter, and gather, which is the transpose of a scatter that adds.
 
     scatter(x[shape], coordinates[M, C, D], updates[M or 1, R], passed[]) -> [shape]
-    gather(x[shape], coordinates[M, C, D])                                -> [M, R]
+    gather(x[shape], coordinates[M, C, D], passed[])                      -> [M, R]
 
 coordinates.py says what these address; D is at least 1. scatter applies the updates as if one by
 one, and skips those whose place is bad, for which gather gives zeros. An empty `x` stands for
@@ -58,8 +58,8 @@ scatter = Operator(
 # XLA's gather fuses with its neighbours. This primitive exists for its gradient's sake.
 gather = Operator(
     "gather",
-    batch_rank=lambda x, coordinates, **_: coordinates.ndim - 3,
-    results=lambda x, c, **_: [((c.shape[0], math.prod(x.shape[c.shape[2] :])), x.dtype)],
+    batch_rank=lambda x, coordinates, passed, **_: passed.ndim,
+    results=lambda x, c, _, **__: [((c.shape[0], math.prod(x.shape[c.shape[2] :])), x.dtype)],
     jnp_lowering=gather_jnp,
     has_kernel=False,
 )

@@ -23,15 +23,21 @@ from jaxmask._primitives.scatter import gather, scatter
 
 @gather.def_jvp
 def _gather_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-    return gather(*primals, **params), gather(tangents[0], primals[1], **params)
+    return gather(*primals, **params), gather(tangents[0], *primals[1:], **params)
 
 
 @gather.def_transpose
 def _gather_transpose(
-    cotangents: Sequence[Any], x: Any, coordinates: jax.Array, *, implementation: Any, **_: Any
+    cotangents: Sequence[Any],
+    x: Any,
+    coordinates: Any,
+    passed: Any,
+    *,
+    implementation: Any,
+    **_: Any,
 ) -> list[Any]:
-    places = Places(coordinates, x.aval.shape[coordinates.ndim - 3 :], implementation)
-    return [places.write(None, cotangents[0], "set" if places.count == 1 else "add"), None]
+    places = Places(coordinates, x.aval.shape[coordinates.ndim - 3 :], implementation, passed)
+    return [places.write(None, cotangents[0], "set" if places.count == 1 else "add"), None, None]
 
 
 def _places(
@@ -158,7 +164,7 @@ def _scatter_transpose(
         kept = include_self and reduce != "set"
         x_bar = after(passed.all(), cotangent) if kept else places.clear(cotangent)
     if ad.is_undefined_primal(updates):
-        u_bar = after(passed.all(), places.read(cotangent))
+        u_bar = places.read(cotangent)
         if reduce == "set":
             u_bar = _only(places.is_last(), u_bar)
         elif reduce == "subtract":

@@ -29,12 +29,14 @@ def _read(x: jax.Array, index: Index) -> jax.Array:
     return rows.reshape(index[0].size, math.prod(x.shape[len(index) :]))
 
 
-def gather_jnp(x: jax.Array, coordinates: jax.Array, *, trusted: bool) -> list[jax.Array]:
+def gather_jnp(
+    x: jax.Array, coordinates: jax.Array, passed: jax.Array, *, trusted: bool
+) -> list[jax.Array]:
     count, _, depth = coordinates.shape
     shape = count, math.prod(x.shape[depth:])
     if x.size == 0:
-        return [jnp.zeros(shape, x.dtype)]
-    index = as_index(coordinates, x.shape, trusted)
+        return [jnp.broadcast_to(~passed, shape).astype(x.dtype)]
+    index = as_index(jnp.where(passed, coordinates, 0), x.shape, trusted)
     if trusted:
         return [_read(x, index).reshape(shape)]
     valid = index[0] < jnp.asarray(x.shape[0], coordinates.dtype)

@@ -14,3 +14,7 @@ target_include_directories(_emulator BEFORE PRIVATE .)
 # A fortified longjmp refuses to change stacks.
 target_compile_options(_emulator PRIVATE
   -O1 -U_FORTIFY_SOURCE -Wno-unknown-pragmas)
+if(JAXMASK_SANITIZE MATCHES "address")
+  # AddressSanitizer does not know of the fibers' stacks.
+  target_compile_options(_emulator PRIVATE --param=asan-stack=0)
+endif()

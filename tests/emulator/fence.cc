@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <random>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -32,6 +34,30 @@ XLA_FFI_Error* Fail(XLA_FFI_CallFrame* frame, const char* message) {
   XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message,
                                   XLA_FFI_Error_Code_INTERNAL};
   return frame->api->XLA_FFI_Error_Create(&error);
+}
+
+// Calls a handler with a pool of plain threads in place of XLA's. Their number changes from call to
+// call, which no result may show, and ThreadSanitizer can see how they start and end.
+XLA_FFI_Error* CallWithOwnThreads(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
+  static std::atomic<unsigned> calls = Seed();
+  thread_local int64_t size;
+  thread_local std::vector<std::jthread> threads;
+  size = std::array{2, 1, 3, 8, 5}[calls++ % 5];
+
+  XLA_FFI_Api api = *frame->api;
+  api.XLA_FFI_ThreadPool_NumThreads = [](XLA_FFI_ThreadPool_NumThreads_Args* args) {
+    *args->num_threads = size;
+    return static_cast<XLA_FFI_Error*>(nullptr);
+  };
+  api.XLA_FFI_ThreadPool_Schedule = [](XLA_FFI_ThreadPool_Schedule_Args* args) {
+    threads.emplace_back(args->task, args->data);
+    return static_cast<XLA_FFI_Error*>(nullptr);
+  };
+  XLA_FFI_CallFrame own = *frame;
+  own.api = &api;
+  XLA_FFI_Error* error = handler(&own);
+  threads.clear();
+  return error;
 }
 
 XLA_FFI_Error* CallFenced(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
@@ -66,7 +92,7 @@ XLA_FFI_Error* CallFenced(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame) {
     buffer->data = copy->memory.data();
   }
 
-  XLA_FFI_Error* error = handler(frame);
+  XLA_FFI_Error* error = CallWithOwnThreads(handler, frame);
 
   for (size_t i = 0; i < buffers.size(); ++i) buffers[i]->data = originals[i];
   const char* fault = nullptr;

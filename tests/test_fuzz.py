@@ -1,0 +1,141 @@
+"""Every kernel on seeded random shapes, masks, ranks and wild indices.
+
+It is what the sanitizers and qemu run. JAXMASK_FUZZ_ROUNDS makes it longer.
+"""
+
+import math
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import parameterized
+
+from tests.backends import BackendCase, on_every_backend
+from tests.reference import labels as loss
+from tests.reference import masks, order, scatter
+from tests.util import DTYPES, REALS, assert_close, assert_same, awkward_rows, normal, random_bits
+
+ROUNDS = range(int(os.environ.get("JAXMASK_FUZZ_ROUNDS", "5")))
+
+
+@on_every_backend
+class Fuzz(BackendCase):
+    def start(self, round_, dtypes):
+        self.rng = np.random.default_rng([round_, self.rng.integers(2**30)])
+        dtype = jnp.dtype(str(self.rng.choice(dtypes)))
+        self.enable_x64_for(dtype)
+        return dtype
+
+    def length(self, most):
+        return int(math.exp(self.rng.uniform(0, math.log(max(most, 1) + 1))))
+
+    def shape(self, rank):
+        """Large enough, now and then, for several threads."""
+        shape, left = [], self.rng.choice([3000, 30_000 if self.backend == "emulated" else 600_000])
+        for axis in range(rank):
+            shape.append(left if axis == rank - 1 else self.length(left))
+            left //= shape[-1]
+        return tuple(
+            self.rng.permutation(
+                [max(int(n * self.rng.uniform(0.5, 1)), 1) for n in shape]
+            ).tolist()
+        )
+
+    def mask(self, shape):
+        runs = self.rng.random(math.prod(shape)) < self.rng.choice([0, 0.01, 0.5, 0.99, 1])
+        return np.repeat(runs[: -(-runs.size // (run := self.length(100)))], run)[
+            : runs.size
+        ].reshape(shape)
+
+    def wild(self, shape, length):
+        tame = self.rng.integers(-length - 1, length + 1, shape, np.int32)
+        return np.where(self.rng.random(shape) < 0.05, random_bits(self.rng, shape, "int32"), tame)
+
+    @parameterized.parameters(ROUNDS)
+    def test_masks(self, round_):
+        dtype = self.start(round_, DTYPES)
+        rows, width = self.shape(2) if round_ % 2 else (*self.shape(1), 1)
+        x, mask = random_bits(self.rng, (rows, width), dtype), self.mask((rows, 1))
+        size = int(self.rng.integers(rows + 2))
+        source = random_bits(self.rng, size * width, dtype)
+        assert_same(
+            self.jm.masked_scatter(x, mask, source, mode="drop"),
+            masks.masked_scatter(x, mask, source),
+        )
+        selected = self.jm.masked_select(x, mask, size=source.size, mode="drop")
+        assert_same(selected, masks.masked_select(x, mask, source.size))
+        jax.tree.map(
+            assert_same, self.jm.nonzero(mask, size=size, mode="drop"), masks.nonzero(mask, size)
+        )
+
+    @parameterized.parameters(ROUNDS)
+    def test_select(self, round_):
+        dtype, shape = self.start(round_, REALS), self.shape(1 + round_ % 3)
+        axis = int(
+            np.argmax(shape)
+            if math.prod(shape) > 300 * min(shape)
+            else self.rng.integers(len(shape))
+        )
+        x = awkward_rows(self.rng, shape, axis, dtype)[self.rng.integers(7)]
+        k = abs(self.wild(tuple(np.delete(shape, axis)), shape[axis]))
+        where, top = self.mask(shape) if round_ % 2 else None, self.length(min(shape[axis], 300))
+        found = self.jm.kthvalue(x, k, axis, where=where, mode="drop")
+        jax.tree.map(assert_same, tuple(found), order.kthvalue(x, k, axis, where=where))
+        jax.tree.map(assert_same, tuple(self.jm.topk(x, top, axis)), order.topk(x, top, axis))
+
+    @parameterized.parameters(ROUNDS)
+    def test_scatter(self, round_):
+        """Whole numbers, so that every grouping is exact."""
+        dtype = self.start(round_, ["int8", "int32", "int64", "bfloat16", "float16", "float32"])
+        count, width = self.shape(2) if round_ % 2 else (*self.shape(1), 1)
+        slots = self.length(2 * count)
+        x, updates = (self.rng.integers(-3, 4, (n, width)).astype(dtype) for n in (slots, count))
+        indices = self.wild(count, slots)
+        valid = (indices >= -slots) & (indices < slots)
+        for reduce, ufunc in [("add", np.add), ("min", np.minimum), ("set", None)]:
+            expected = x.astype(np.int64)
+            if ufunc is None:
+                expected[indices[valid]] = updates[valid].astype(np.int64)
+            else:
+                ufunc.at(expected, indices[valid], updates[valid].astype(np.int64))
+            actual = self.jm.scatter(x, indices, updates, reduce=reduce, mode="drop")
+            assert_same(actual, expected.astype(dtype))
+        if not valid.all():
+            with self.assertRaisesRegex(IndexError, f" {np.sum(~valid)} of the indices"):
+                self.jm.scatter(x, indices, updates)
+
+    @parameterized.parameters(ROUNDS)
+    def test_scatter_reductions(self, round_):
+        dtype = self.start(round_, ["uint8", "int16", "uint32", "int64"])
+        shape, axis = (self.length(5), self.length(40), self.length(20)), round_ % 3
+        x, updates = (random_bits(self.rng, shape, dtype) for _ in range(2))
+        indices = self.wild(shape, shape[axis])
+        reduce = str(self.rng.choice(scatter.REDUCTIONS))
+        actual = self.jm.scatter_along_axis(x, indices, updates, axis, reduce=reduce, mode="drop")
+        assert_same(actual, scatter.scatter_along_axis(x, indices, updates, axis, reduce))
+
+        factors = np.float32(self.rng.choice([-1, 1], shape))
+        multiply = lambda u: self.jm.scatter_along_axis(
+            jnp.ones_like(u), indices, u, axis, reduce="multiply", mode="drop"
+        )
+        products = scatter.scatter_along_axis(
+            np.ones_like(factors), indices, factors, axis, "multiply"
+        )
+        valid = (indices >= -shape[axis]) & (indices < shape[axis])
+        expected = np.take_along_axis(products, indices % shape[axis], axis) * factors * valid
+        assert_close(jax.jit(jax.grad(lambda u: multiply(u).sum()))(factors), expected)
+
+    @parameterized.parameters(ROUNDS)
+    def test_cross_entropy(self, round_):
+        dtype, (rows, classes) = (
+            self.start(round_, ["bfloat16", "float32", "float64"]),
+            self.shape(2),
+        )
+        logits, labels = normal(self.rng, (rows, classes), dtype), self.wild(rows, classes)
+        run = lambda logits: self.jm.sparse_softmax_cross_entropy(logits, labels, mode="drop")
+        actual = jax.jit(lambda logits: (run(logits), jax.grad(lambda x: run(x).sum())(logits)))(
+            logits
+        )
+        for got, wanted in zip(actual, loss.loss_and_gradient(logits, labels), strict=True):
+            assert_close(got, wanted.astype(dtype), 64)

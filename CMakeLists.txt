@@ -9,7 +9,7 @@ endif()
 include(ffi/toolchain.cmake)
 
 function(add_kernel_module name)
-  nanobind_add_module(${name} NOMINSIZE NOSTRIP ffi/module.cc ${ARGN})
+  nanobind_add_module(${name} NOMINSIZE ffi/module.cc ${ARGN})
   target_compile_definitions(${name} PRIVATE JAXMASK_MODULE=${name})
   install(TARGETS ${name} LIBRARY DESTINATION jaxmask)
 endfunction()
@@ -51,7 +51,7 @@ if(JAXMASK_CUDA STREQUAL "ON" OR (JAXMASK_CUDA STREQUAL "AUTO" AND CMAKE_CUDA_CO
   target_include_directories(_cuda PRIVATE ffi/cuda)
   target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_compile_options(_cuda PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;--fmad=false>")
+    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;--fmad=false;-Xptxas=--warn-on-spills>")
   # With a static runtime, the module imports on a machine that has no driver.
   set_target_properties(_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
 endif()

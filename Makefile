@@ -4,7 +4,7 @@ VENV ?= .venv
 JAXMASK_CUDA ?= AUTO
 
 BIN := $(VENV)/bin
-NATIVE := $(shell find ffi tests/emulator -name '*.h' -o -name '*.cc' -o -name '*.cu*')
+NATIVE := $(shell find ffi tests -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
 .PHONY: demo test test-vulkan test-large test-qemu sanitize sanitize-long lint format benchmark \
 	install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
@@ -22,8 +22,8 @@ test-vulkan: install $(VENV)/.group-test $(VENV)/.group-vulkan
 test-large: install $(VENV)/.group-test
 	JAXMASK_TEST_BACKENDS=jnp $(BIN)/python -m pytest -m large $(ARGS)
 
-test-qemu: install $(VENV)/.group-test
-	tests/qemu.sh $(VENV)
+test-qemu:
+	$(MAKE) -j2 -f tests/qemu/Makefile
 
 # Python is not built with a sanitizer, so its runtime has to be loaded first.
 ROUNDS ?= 6

@@ -101,15 +101,25 @@ JAXMASK_INLINE Vec<T> Iota() {
   }(std::make_integer_sequence<int, kLanes<T>>{});
 }
 
+#if defined(JAXMASK_AVX512)
+// GCC 12 fuses a comparison with the widening of its mask, and if it spills the result, it writes
+// only the low bytes and reads all eight back. The empty statement keeps the two steps apart.
+template <typename Mask>
+JAXMASK_INLINE Bits FromMask(Mask mask) {
+  asm("" : "+k"(mask));
+  return mask;
+}
+#endif
+
 // The lanes in which a comparison's result is true.
 template <typename V>
 JAXMASK_INLINE Bits ToBits(V truth) {
   constexpr int kWidth = sizeof(Lane<V>);
 #if defined(JAXMASK_AVX512)
-  if constexpr (kWidth == 1) return _mm512_movepi8_mask(__m512i(truth));
-  if constexpr (kWidth == 2) return _mm512_movepi16_mask(__m512i(truth));
-  if constexpr (kWidth == 4) return _mm512_movepi32_mask(__m512i(truth));
-  if constexpr (kWidth == 8) return _mm512_movepi64_mask(__m512i(truth));
+  if constexpr (kWidth == 1) return FromMask(_mm512_movepi8_mask(__m512i(truth)));
+  if constexpr (kWidth == 2) return FromMask(_mm512_movepi16_mask(__m512i(truth)));
+  if constexpr (kWidth == 4) return FromMask(_mm512_movepi32_mask(__m512i(truth)));
+  if constexpr (kWidth == 8) return FromMask(_mm512_movepi64_mask(__m512i(truth)));
 #elif defined(JAXMASK_AVX2)
   if constexpr (kWidth == 1) return static_cast<uint32_t>(_mm256_movemask_epi8(__m256i(truth)));
   if constexpr (kWidth == 2) {
@@ -139,11 +149,16 @@ JAXMASK_INLINE Bits CompareBits(V a, V b) {
 #if defined(JAXMASK_AVX512)
   constexpr int kTest = kLess ? _MM_CMPINT_LT : _MM_CMPINT_EQ;
   const __m512i x = __m512i(a), y = __m512i(b);
-  if constexpr (std::is_same_v<Lane<V>, int16_t>) return _mm512_cmp_epi16_mask(x, y, kTest);
-  if constexpr (std::is_same_v<Lane<V>, int32_t>) return _mm512_cmp_epi32_mask(x, y, kTest);
-  if constexpr (std::is_same_v<Lane<V>, int64_t>) return _mm512_cmp_epi64_mask(x, y, kTest);
-  if constexpr (std::is_same_v<Lane<V>, uint32_t>) return _mm512_cmp_epu32_mask(x, y, kTest);
-  if constexpr (std::is_same_v<Lane<V>, uint64_t>) return _mm512_cmp_epu64_mask(x, y, kTest);
+  if constexpr (std::is_same_v<Lane<V>, int16_t>)
+    return FromMask(_mm512_cmp_epi16_mask(x, y, kTest));
+  if constexpr (std::is_same_v<Lane<V>, int32_t>)
+    return FromMask(_mm512_cmp_epi32_mask(x, y, kTest));
+  if constexpr (std::is_same_v<Lane<V>, int64_t>)
+    return FromMask(_mm512_cmp_epi64_mask(x, y, kTest));
+  if constexpr (std::is_same_v<Lane<V>, uint32_t>)
+    return FromMask(_mm512_cmp_epu32_mask(x, y, kTest));
+  if constexpr (std::is_same_v<Lane<V>, uint64_t>)
+    return FromMask(_mm512_cmp_epu64_mask(x, y, kTest));
 #endif
   return ToBits(kLess ? a < b : a == b);
 }

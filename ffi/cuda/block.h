@@ -12,6 +12,9 @@ inline constexpr unsigned kAllLanes = 0xffffffff;
 inline constexpr int kThreads = 256;
 inline constexpr int kWarps = kThreads / kWarp;
 
+// As a launch bound, it allows 128 registers a thread. Without it, ptxas spills to fit more blocks.
+inline constexpr int kRoomyBlocks = 2;
+
 // The widest access that a thread can make.
 inline constexpr int kVectorBytes = 16;
 

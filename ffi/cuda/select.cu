@@ -25,7 +25,7 @@ void FindRanks(const Answers& answers, Device& device) {
 
 // Exactly k elements of a row are at or before its cut. They land in any order.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks)
     GatherLeadingKernel(Answers answers, Counter* counts, Answers::Cut* leading) {
   const Rows& rows = answers.p.rows;
   const int64_t parts = CeilDiv(rows.length, kPartLength);

@@ -85,7 +85,7 @@ inline constexpr int kStagedCandidates = Tuned(2560, 64);
 
 // kSlots is at least job.slots.
 template <typename T, int kSlots>
-__global__ void __launch_bounds__(kThreads) CollectKernel(LongRows<T> job) {
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks) CollectKernel(LongRows<T> job) {
   using Key = KeyOf<T>;
   struct Staging {
     Candidate<T> candidates[kStagedCandidates];

@@ -65,7 +65,7 @@ inline constexpr int kWarpRow = kLaneKeys * kWarp;
 
 // A warp keeps the row in registers, and settles the key one bit at a time.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) WarpSelectKernel(Answers answers) {
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks) WarpSelectKernel(Answers answers) {
   using Unsigned = std::make_unsigned_t<KeyOf<T>>;
   const Rows& rows = answers.p.rows;
   const int length = rows.length;
@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kThreads) WarpSelectKernel(Answers answers) {
 
 // A block makes radix passes over shared memory, or over L2 if the row does not fit.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) BlockSelectKernel(Answers answers) {
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks) BlockSelectKernel(Answers answers) {
   struct FirstNan {
     unsigned position;
   };

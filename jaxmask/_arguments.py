@@ -16,6 +16,7 @@ Operand = Any
 
 Shape = tuple[int, ...]
 
+_GENERALITY = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _INT32_MAX = np.iinfo(np.int32).max
 
 
@@ -95,6 +96,8 @@ def as_axis(name: str, axis: Any, rank: int) -> int:
 
 
 def as_integers(name: str, label: str, value: Any) -> Operand:
+    if isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value))):
+        value = jax.tree.map(functools.partial(as_integers, name, label), value)
     array = as_array(name, label, value)
     if isinstance(value, list | tuple) and array.size == 0:
         return array.astype(np.int32)
@@ -152,18 +155,31 @@ def as_scalar_fill(name: str, value: Any, dtype: Any) -> Operand:
     return fill
 
 
-def as_fill(name: str, label: str, value: Any, dtype: Any) -> Operand:
-    """A value to be stored as `dtype`. A concrete scalar that does not fit is refused."""
+def as_fill(name: str, label: str, value: Any, dtype: Any, same_kind: bool = False) -> Operand:
+    """A value to be stored as `dtype`. A concrete scalar that does not fit is refused.
+
+    With `same_kind`, so is an array of fractions for integers, or of numbers for bools.
+    """
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     if not isinstance(value, int | float | complex):
-        value = as_array(name, label, value)
-        if value.dtype == dtype:
-            return value
-        if value.ndim > 0 or is_traced(value):
-            if kind_of(value.dtype) == "c" and kind_of(dtype) != "c":
-                raise TypeError(f"{name}: a complex {label} cannot be stored as {dtype}.")
-            return value
-        value = value.item()
+        array = as_array(name, label, value)
+        if array.dtype == dtype:
+            return array
+        if array.ndim > 0 or is_traced(array):
+            own, wanted = (_GENERALITY[kind_of(d)] for d in (array.dtype, dtype))
+            if own > wanted and array.size > 0 and (same_kind or kind_of(array.dtype) == "c"):
+                raise TypeError(
+                    f"{name}: {label} has dtype {array.dtype}, which {dtype} cannot hold. Convert "
+                    f"it first, as in `{label}.astype(x.dtype)`."
+                )
+            if not isinstance(array, np.ndarray):
+                return array
+            if array is not value and array.size > 0 and own == wanted == 1:  # a list of ints
+                for extreme in (array.min(), array.max()):
+                    as_fill(name, label, int(extreme), dtype)
+            with np.errstate(all="ignore"):  # here, before JAX cuts it to 32 bits
+                return array.astype(dtype)
+        value = array.item()
     return _checked_scalar(name, label, value, repr(value), dtype)
 
 

@@ -37,7 +37,7 @@ def _limits(dtype: Any) -> tuple[int, int]:
     return int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max)
 
 
-def _check_range(
+def check_range(
     name: str,
     coordinates: jax.Array,
     lengths: Shape,
@@ -82,23 +82,16 @@ def checked_places(
     coordinates = as_coordinates(name, coordinates, lengths)
     passed: jax.Array | bool = True
     if mode == "raise":
-        passed = _check_range(name, coordinates, lengths, axes, implementation, where)
+        passed = check_range(name, coordinates, lengths, axes, implementation, where)
     if where is not None:
         coordinates = jnp.where(where[..., None], coordinates, np.iinfo(coordinates.dtype).min)
     return Places(coordinates, shape[first:], implementation, passed, deterministic)
 
 
-def check_arithmetic(name: str, label: str, values: Any, dtype: Any, reduce: str) -> None:
-    """Refuses a reduction that the dtype lacks, and values that would lose their meaning in it."""
+def check_reduction(name: str, dtype: Any, reduce: str) -> None:
     kind = kind_of(dtype)
     if (kind == "b" and reduce not in _ON_BOOLS) or (kind == "c" and reduce in ("max", "min")):
         raise TypeError(f"{name}: {reduce} is not defined on {dtype}. Convert x first.")
-    order = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-    if order[kind_of(values.dtype)] > order[kind]:
-        raise TypeError(
-            f"{name}: {label} has dtype {values.dtype}, which x's {dtype} cannot hold. Convert one "
-            f"of them, as in `{label}.astype(x.dtype)`."
-        )
 
 
 def reduce_into(

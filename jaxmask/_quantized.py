@@ -1,6 +1,7 @@
 """QuantizedArray, quantize and dequantize."""
 
 import functools
+import itertools
 from typing import Any, Self
 
 import jax
@@ -26,8 +27,8 @@ def _is_array(leaf: Any) -> bool:
 class QuantizedArray:
     """Integers that stand for `(values - zero_point) * scale`. It is a pytree of those three.
 
-    A parameter that is not a scalar is kept at the rank of `values`, so that it stays lined up
-    when `vmap` or `scan` adds or removes a leading axis.
+    As leaves, the parameters have the rank of `values`, so that they stay lined up when `vmap` or
+    `scan` adds or removes an axis. The attribute of a per-tensor one is a scalar.
 
     Args:
         values: int8, uint8, int16, int32 or int4.
@@ -80,34 +81,46 @@ class QuantizedArray:
         return self.values.dtype
 
     def _lined_up(self, parameter: Any) -> Any:
-        """Stacking gives a scalar leading axes; mapping over `values` alone leaves spare ones."""
-        if not (_is_array(parameter) and _is_array(self.values)) or parameter.ndim in (
-            0,
-            self.ndim,
-        ):
+        if not (_is_array(parameter) and _is_array(self.values)):
             return parameter
-        spare = parameter.ndim - self.ndim
-        if spare < 0:
-            return parameter.reshape(parameter.shape + (1,) * -spare)
-        if any(length != 1 for length in parameter.shape[:spare]):
+        if parameter.shape == (1,) * parameter.ndim:
+            return parameter.reshape(())
+        if parameter.ndim == self.ndim:
+            return parameter
+        # A transform has added or removed an axis of `values` alone. Which one must be plain.
+        lengths = [length for length in parameter.shape if length != 1]
+        fits = [
+            axes
+            for axes in itertools.combinations(range(self.ndim), len(lengths))
+            if [self.shape[axis] for axis in axes] == lengths
+        ]
+        if len(fits) > 1:
+            own = [axis for axis, length in enumerate(parameter.shape) if length != 1]
+            low, high = sorted((0, self.ndim - parameter.ndim))
+            fits = [
+                f for f in fits if all(low <= a - b <= high for a, b in zip(f, own, strict=True))
+            ]
+        if len(fits) != 1:
             raise ValueError(
-                f"QuantizedArray: a parameter of shape {parameter.shape} does not broadcast to "
-                f"values of shape {self.shape}. Map over its axis too."
+                f"QuantizedArray: cannot tell which axes of values {self.shape} a parameter of "
+                f"shape {parameter.shape} belongs to. Broadcast it along the mapped axis, and map "
+                "over it too."
             )
-        return parameter.reshape(parameter.shape[spare:])
+        return parameter.reshape([n if axis in fits[0] else 1 for axis, n in enumerate(self.shape)])
 
     def with_values(self, values: jax.Array) -> Self:
         """Other integers with the same parameters, which are not checked again."""
-        return self.tree_unflatten(
-            None, (values, *(_ranked(p, values.ndim) for p in (self.scale, self.zero_point)))
-        )
+        parameters = self._leaves[1:]
+        if values.ndim != self.ndim:
+            parameters = at_rank(self.scale, values.ndim), at_rank(self.zero_point, values.ndim)
+        return self.tree_unflatten(None, (values, *parameters))
 
     def __repr__(self) -> str:
         def describe(leaf: Any, is_parameter: bool = True) -> str:
             if not hasattr(leaf, "dtype"):
                 return repr(leaf)
-            if is_parameter and leaf.shape == () and _is_array(leaf) and not is_traced(leaf):
-                return str(leaf)
+            if is_parameter and _is_array(leaf) and leaf.size == 1 and not is_traced(leaf):
+                return str(leaf.reshape(()))
             return f"{leaf.dtype}[{','.join(map(str, leaf.shape))}]"
 
         values, scale, zero_point = self._leaves
@@ -134,15 +147,11 @@ class QuantizedArray:
 QuantizedArray.__module__ = "jaxmask"
 
 
-def _ranked(parameter: Any, rank: int) -> Any:
-    return parameter if parameter.ndim in (0, rank) else at_rank(parameter, rank)
-
-
 def _as_parameters(
     name: str, scale: Any, zero_point: Any, shape: Shape, dtype: np.dtype
 ) -> tuple[Operand, Operand]:
     if type(scale) in (int, float) and type(zero_point) is int:  # checking outlasts a small call
-        return _remembered_parameters(name, scale, zero_point, (), dtype)
+        return _remembered_parameters(name, scale, zero_point, (1,) * len(shape), dtype)
     return _checked_parameters(name, scale, zero_point, shape, dtype)
 
 
@@ -167,13 +176,11 @@ def _checked_parameters(
                 f"{shape}. For one a row, keep an axis of length 1."
             )
     if not is_traced(scale):
-        with np.errstate(over="ignore"):
-            given = np.asarray(scale)
-            # A subnormal scale has no reciprocal, and may be read as zero.
-            good = (given.astype(np.float32) >= 2.0**-126) & np.isfinite(given.astype(np.float32))
-        if not good.all():
+        given = np.asarray(scale).astype(np.float64)
+        # XLA may take a subnormal as zero, so neither the scale nor its reciprocal can be one.
+        if not (good := (given >= 2.0**-126) & (given <= 2.0**126)).all():
             raise ValueError(
-                f"{name}: scale must be positive and finite as a normal float32; got "
+                f"{name}: scale must be positive and finite, from 2**-126 to 2**126; got "
                 f"{given[~good][0]}."
             )
     if not is_traced(zero_point):
@@ -183,9 +190,15 @@ def _checked_parameters(
                 f"{name}: zero_point must be in [{limits.min}, {limits.max}] for {dtype}; got "
                 f"{given[~good][0]}."
             )
-    converted = scale.astype(np.float32), zero_point.astype(np.int32)
-    scale, zero_point = (_ranked(jnp.asarray(p) if p.ndim else p, len(shape)) for p in converted)
-    return scale, zero_point
+    return _as_leaf(scale, np.float32, len(shape)), _as_leaf(zero_point, np.int32, len(shape))
+
+
+def _as_leaf(parameter: Operand, dtype: Any, rank: int) -> Operand:
+    leaf: Any = at_rank(parameter.astype(dtype), rank)
+    if not isinstance(leaf, np.ndarray) or leaf.shape != (1,) * rank:
+        return jnp.asarray(leaf)
+    # A scalar stays on the host, where it can be shared and no donation deletes it.
+    return np.broadcast_to(leaf, leaf.shape)  # read-only
 
 
 _remembered_parameters = functools.lru_cache(maxsize=256)(_checked_parameters)
@@ -260,11 +273,12 @@ def dequantize(q: QuantizedArray) -> jax.Array:
     """
     if not isinstance(q, QuantizedArray):
         raise TypeError(f"dequantize: q must be a QuantizedArray; got {type(q).__name__}.")
-    return _dequantize(q.values, q.scale, q.zero_point)
+    return _dequantize(q)
 
 
-@compiled("dequantize", like_first)
-def _dequantize(values: jax.Array, scale: jax.Array, zero_point: jax.Array) -> jax.Array:
+@compiled("dequantize", lambda q: like_first(q.values))
+def _dequantize(q: QuantizedArray) -> jax.Array:
+    values, scale, zero_point = q.values, q.scale, q.zero_point
     wide, zero_point = values.astype(np.int32), at_rank(zero_point, values.ndim)
     steps = (wide - zero_point).astype(np.float32)
     if values.dtype == np.int32:  # the difference can need 33 bits, but its size fits in 32

@@ -13,7 +13,7 @@ from jaxmask import _arguments as arguments
 from jaxmask._arguments import Shape, at_rank, merged
 from jaxmask._checked_places import (
     as_coordinates,
-    check_arithmetic,
+    check_reduction,
     checked_places,
     reduce_into,
     surely_in_range,
@@ -100,6 +100,11 @@ def scatter_nd(
         Array([[0, 7],
                [8, 0]], dtype=int32)
     """
+    if isinstance(indices, Sequence) and len(indices) == 0:
+        raise ValueError(
+            "scatter_nd: an empty list would be one place with no coordinates, which is all of x. "
+            "For no updates, pass an array of shape (0, d)."
+        )
     options = reduce, include_self, deterministic, mode, implementation
     return _call("scatter_nd", _scatter_nd, x, indices, updates, where, ..., *options)
 
@@ -168,7 +173,7 @@ def _call(
     return body(
         x,
         indices,
-        arguments.as_fill(name, "updates", updates, x.dtype),
+        arguments.as_fill(name, "updates", updates, x.dtype, same_kind=True),
         None if where is None else arguments.as_mask(name, where, "where"),
         axis=axis,
         how=(reduce, bool(include_self), bool(deterministic)),
@@ -189,7 +194,7 @@ def _apply(
     name: str, x: jax.Array, coordinates: jax.Array, updates: jax.Array, how: Any, **options: Any
 ) -> jax.Array:
     reduce, include_self, deterministic = how
-    check_arithmetic(name, "updates", updates, x.dtype, reduce)
+    check_reduction(name, x.dtype, reduce)
     places = checked_places(name, x.shape, coordinates, deterministic=deterministic, **options)
     return reduce_into(x, places, updates, reduce, include_self)
 

@@ -26,6 +26,10 @@ def _default_promotion():
     "name", ["token_merge", "multimodal", "top_k", "unpad", "kv_cache", "graph"]
 )
 def test_example(name, capsys):
+    if name == "multimodal":
+        pytest.importorskip(
+            "flax.nnx", reason="Flax can lag behind the newest jax", exc_type=ImportError
+        )
     importlib.import_module(f"examples.{name}").main()
     assert "plain JAX" in capsys.readouterr().out
 

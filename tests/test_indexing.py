@@ -186,5 +186,19 @@ class Errors(Case):
         with self.assertRaisesRegex(TypeError, "cannot hold"):
             jm.at(jnp.ones(2, int))[:].add(jnp.full(2, 0.5))
 
+    def test_host_values_are_converted_before_jax_cuts_them(self):
+        assert_equal(jm.index_put(jnp.zeros(2), [0, 1], [3_000_000_000, 1]), [3e9, 1])
+        assert_equal(jm.index_put(jnp.zeros(1, int), ..., np.array([16777217.0])), [16777217])
+        assert_equal(jm.scatter(jnp.zeros(1), [0], np.array([2**33])), [2.0**33])
+        with self.assertRaisesRegex(ValueError, "300 does not fit in int8"):
+            jm.index_put(jnp.zeros(2, jnp.int8), ..., [300, 1])
+        mixed = jax.jit(lambda i: jm.scatter(jnp.zeros(3), [i, np.int64(2**32)], 1))
+        assert_fails("1 of the indices", mixed, 2)
+
+    def test_slices_do_not_count_as_bad_indices(self):
+        for part in (slice(1, 3), slice(0)):
+            with self.assertRaisesRegex(IndexError, r": 1 of the indices .* for axis 0; "):
+                jm.at(jnp.zeros((30, 30, 30)))[jnp.array([7, 40]), :, part].set(1)
+
     def test_an_integer_array_is_never_a_mask(self):
         assert_equal(jm.index_put(jnp.zeros(3), jnp.array([1, 0, 1], jnp.uint8), 5), [5, 5, 0])

@@ -89,7 +89,7 @@ class MaskedFill(Case):
             assert_same(jm.masked_fill(jnp.ones(()), True, zero), np.float32(zero))
 
     def test_complex_array_into_real(self):
-        with self.assertRaisesRegex(TypeError, "complex value cannot be stored as float32"):
+        with self.assertRaisesRegex(TypeError, "complex64, which float32 cannot hold"):
             jm.masked_fill(jnp.ones(2), [True, False], jnp.ones(2, jnp.complex64))
 
     def test_gradients(self):

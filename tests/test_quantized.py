@@ -90,12 +90,30 @@ class Pytree(Case):
         assert stored == {
             ".values": ("int8", (3, 2)),
             ".scale": ("float32", (1, 2)),
-            ".zero_point": ("int32", ()),
+            ".zero_point": ("int32", (1, 1)),
         }
         assert (q.shape, q.dtype) == ((3, 2), np.int8)
         assert repr(q) == "QuantizedArray(int8[3,2], scale=float32[1,2], zero_point=0)"
         self.assertNotIn(b"jaxmask._", pickle.dumps(q))
         assert_equal(jm.dequantize(pickle.loads(pickle.dumps(q))), np.ones((3, 2)))
+
+    def test_scalars_follow_any_axis_and_survive_a_checkpoint(self):
+        x = np.float32([[1, 100], [1, 100]])
+        by_column = jax.vmap(lambda c: jm.quantize(c, c.max()), in_axes=1, out_axes=1)(x)
+        assert_equal(jm.dequantize(jm.QuantizedArray(*jax.tree.leaves(by_column))), x)
+        assert_equal(jax.vmap(jm.dequantize, 1, 1)(by_column), x)
+        write = lambda q, _: (jm.index_put(q, (0, 1), 300.0), None)
+        assert_equal(jm.dequantize(jax.lax.scan(write, by_column, length=2)[0])[0], [1, 300])
+
+    def test_a_parameter_that_could_be_on_either_axis_is_refused(self):
+        q = jm.quantize(jnp.ones((2, 2, 2)), jnp.array([[1.0], [0.5]]))
+        with self.assertRaisesRegex(ValueError, "cannot tell which axes"):
+            jax.vmap(jm.dequantize, (jm.QuantizedArray(2, None, None),))(q)
+
+    def test_shared_parameters_cannot_be_changed(self):
+        scale = jm.quantize(jnp.ones(2), 0.5).scale
+        with self.assertRaisesRegex(ValueError, "read-only"):
+            scale *= 4
 
     def test_parameters_stay_lined_up_under_vmap_and_scan(self):
         """All axes are equally long, so that a parameter on the wrong one would still broadcast."""

@@ -193,6 +193,7 @@ class Arguments(Case):
         (ValueError, "1.5 does not fit", lambda x: jm.scatter(x, [0], 1.5)),
         (TypeError, "cannot hold", lambda x: jm.scatter(x, [0], jnp.ones(3))),
         (TypeError, "not defined on bool", lambda x: jm.scatter(x > 0, [0], True, reduce="mean")),
+        (ValueError, "an empty list", lambda x: jm.scatter_nd(x, [], 1)),
         (ValueError, "at most 2", lambda x: jm.scatter_nd(x, [[0, 0, 0]], 1)),
         (ValueError, "x's rank", lambda x: jm.scatter_along_axis(x, [0], 1, 0)),
         (ValueError, "no longer than x", lambda x: jm.scatter_along_axis(x, [[0] * 4], 1, 0)),

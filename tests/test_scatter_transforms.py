@@ -48,6 +48,9 @@ class Gradients(BackendCase):
         ("multiply", [2], [0, 0], [3, 5], [15], [10, 6]),
         ("multiply", [2], [0, 0], [0, 3], [0], [6, 0]),
         ("multiply", [1], [0, 0], [2.0**-100, 2.0**-100], [0], [2.0**-100, 2.0**-100]),
+        ("multiply", [1], [0] * 50, [0] + [10] * 49, [0], [np.inf] + [0] * 49),
+        ("multiply", [0], [0] * 50, [10] * 49 + [0], [0], [0] * 50),
+        ("multiply", [1e-30], [0] * 3, [1e20, 1e20, 1e-10], [1e30], [1e-20, 1e-20, 1e10]),
         ("multiply", [2], [0, 5], [3, np.nan], [3], [2, 0]),
         ("divide", [2], [0, 5], [4, 0], [0.25], [-0.125, 0]),
         ("reverse_divide", [2, 0], [0], [0], [0, 1], [0.5]),
@@ -57,7 +60,8 @@ class Gradients(BackendCase):
     )
     def test_known_gradient(self, reduce, x, indices, updates, x_bar, updates_bar):
         total = lambda x, u: self.jm.scatter(x, indices, u, reduce=reduce, mode="drop").sum()
-        for jacobian in (jax.jacrev, jax.jacfwd):
+        # Forward mode multiplies an infinite slope by the zeros of the other directions.
+        for jacobian in (jax.jacrev, jax.jacfwd)[: 1 + np.isfinite(updates_bar).all()]:
             actual = jax.jit(jacobian(total, (0, 1)))(np.float32(x), np.float32(updates))
             np.testing.assert_allclose(actual[0], x_bar, rtol=1e-6)
             np.testing.assert_allclose(actual[1], updates_bar, rtol=1e-6)

@@ -63,11 +63,11 @@ struct ScatterProblem {
 
 void Scatter(const ScatterProblem& problem, Device& device);
 
-// Gives each entry the product of the earlier ones of its slot. `out` is shaped like `updates`,
-// which hold floats or complex numbers of at least 32 bits. There is no `x`.
-void Preceding(const ScatterProblem& problem, Device& device);
+// Gives each entry the product of the earlier ones of its slot, as a mantissa in `out` and a power
+// of two. Both are shaped like `updates`, which hold floats or complex numbers of at least 32 bits.
+void Preceding(const ScatterProblem& problem, int32_t* exponents, Device& device);
 
-// Adds each item's number of coordinates that are out of range to `counts`.
+// Counts each item's coordinates that are out of range. `counts` starts at zero.
 void CountInvalid(const Places& places, const Operand& counts, Device& device);
 
 }  // namespace jaxmask

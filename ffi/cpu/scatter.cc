@@ -1,5 +1,6 @@
 // Shares a scatter's batch among threads, and chooses where its updates accumulate: in the result,
 // in a wider copy of it, or sorted, in a few rows at a time.
+#include "common/scaled.h"
 #include "cpu/scatter/groups.h"
 #include "cpu/scatter/pass.h"
 
@@ -118,24 +119,22 @@ class Scatterer {
 };
 
 template <typename T>
-void PrecedingProducts(const ScatterProblem& p, Range items) {
-  const T one = Identity<T>(Reduction::kMultiply);
+void PrecedingProducts(const ScatterProblem& p, int32_t* exponents, Range items) {
+  const Scaled<T> one{Identity<T>(Reduction::kMultiply), 0};
   const int64_t width = p.width, size = p.places.slots * width;
-  Scratch<T> scratch;
-  T* const products = scratch.Reserve(size);
+  Scratch<Scaled<T>> scratch;
+  Scaled<T>* const products = scratch.Reserve(size);
   for (int64_t item = items.begin; item < items.end; ++item) {
     std::fill_n(products, size, one);
     const T* update = p.updates.Item<T>(item);
-    T* out = p.out.Item<T>(item);
-    for (int64_t entry = 0; entry < p.places.entries; ++entry, update += width, out += width) {
+    int64_t written = item * p.places.entries * width;
+    for (int64_t entry = 0; entry < p.places.entries; ++entry, update += width) {
       const int64_t slot = p.places.Slot(item, entry);
-      if (slot < 0) {
-        std::fill_n(out, width, one);
-        continue;
+      for (int64_t i = 0; i < width; ++i) {
+        Scaled<T> unused = one, &product = slot < 0 ? unused : products[slot * width + i];
+        product.Store(p.out.Item<T>(0), exponents, written++);
+        product = product * Scaled<T>::Of(update[i]);
       }
-      T* const product = products + slot * width;
-#pragma omp simd
-      for (int64_t i = 0; i < width; ++i) out[i] = product[i], product[i] = product[i] * update[i];
     }
   }
 }
@@ -173,12 +172,13 @@ void Scatter(const ScatterProblem& p, Device& device) {
   });
 }
 
-void Preceding(const ScatterProblem& p, Device& device) {
+void Preceding(const ScatterProblem& p, int32_t* exponents, Device& device) {
   PreferHugePages(p.out);
   DispatchInexact(p.type, [&]<typename Format>(Format) {
     const int64_t cost = Pass::Cost(p.places, p.row_bytes()) + p.places.slots * p.row_bytes();
-    device.ParallelRanges(p.places.batch, cost,
-                          [&](Range items) { PrecedingProducts<typename Format::Wide>(p, items); });
+    device.ParallelRanges(p.places.batch, cost, [&](Range items) {
+      PrecedingProducts<typename Format::Wide>(p, exponents, items);
+    });
   });
 }
 

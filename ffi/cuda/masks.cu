@@ -186,7 +186,8 @@ __global__ void __launch_bounds__(kThreads) ExpandElementsKernel(ExpandProblem p
 
 // With an empty p.x, this gathers positions instead of elements.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) CompactElementsKernel(CompactProblem p, T padding) {
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks)
+    CompactElementsKernel(CompactProblem p, T padding) {
   const int64_t tiles = p.mask.tiles();
   for (int64_t work = blockIdx.x; work < p.mask.batch * tiles; work += gridDim.x) {
     const int64_t item = work / tiles;

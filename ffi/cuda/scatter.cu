@@ -72,17 +72,18 @@ void Scatter(const ScatterProblem& p, Device& device) {
   DispatchFormat(p.type, p.reduction, [&](auto format) { ScatterBySorting(p, format, device); });
 }
 
-void Preceding(const ScatterProblem& p, Device& device) {
+void Preceding(const ScatterProblem& p, int32_t* exponents, Device& device) {
   DispatchInexact(p.type, [&]<typename Format>(Format format) {
     using T = typename Format::Stored;
     if constexpr (sizeof(T) >= 4) {
       const int64_t count = p.places.batch * p.places.entries * p.width;
       Launch(device, FillKernel<T>, CeilDiv(count, kThreads), p.out.Item<T>(0), count,
              Identity<T>(Reduction::kMultiply));
+      device.Fill(exponents, 0, count * sizeof(int32_t));
       const auto fold = PrepareProducts(p, format, device);
       const Entries& entries = fold.runs.entries;
       Launch(device, PrecedingKernel<std::remove_const_t<decltype(fold)>>,
-             entries.Blocks(entries.size, fold.columns), fold);
+             entries.Blocks(entries.size, fold.columns), fold, exponents);
     }
   });
 }

@@ -45,9 +45,10 @@ ffi::Error ScatterHandler(Device& device, Buffer x, Buffer coordinates, Buffer u
 }
 
 ffi::Error PrecedingHandler(Device& device, Buffer coordinates, Buffer updates, Result out,
-                            Lengths lengths) {
+                            Result exponents, Lengths lengths) {
   if (out->element_count() == 0) return ffi::Error::Success();
-  Preceding(Decode(Batch(*out, Rank(updates) - 2), coordinates, updates, *out, lengths), device);
+  Preceding(Decode(Batch(*out, Rank(updates) - 2), coordinates, updates, *out, lengths),
+            exponents->typed_data<int32_t>(), device);
   return ffi::Error::Success();
 }
 
@@ -72,8 +73,9 @@ JAXMASK_HANDLER("scatter", ScatterHandler,
                     .Attr<int64_t>("reduction")
                     .Attr<bool>("include_self")
                     .Attr<bool>("deterministic"));
-JAXMASK_HANDLER("preceding", PrecedingHandler,
-                Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<Lengths>("lengths"));
+JAXMASK_HANDLER(
+    "preceding", PrecedingHandler,
+    Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Ret<Buffer>().Attr<Lengths>("lengths"));
 JAXMASK_HANDLER("count_invalid", CountInvalidHandler,
                 Bind().Arg<Buffer>().Ret<Buffer>().Attr<Lengths>("lengths"), kOnlyLaunches);
 

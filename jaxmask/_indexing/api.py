@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxmask import _arguments as arguments
-from jaxmask._checked_places import check_arithmetic
+from jaxmask._checked_places import check_reduction
 from jaxmask._dispatch import compiled, like_first, spec_of
 from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, parse
 from jaxmask._indexing.steps import Filled, Masked, integer_steps
@@ -255,7 +255,7 @@ def _write(
     if is_quantized:
         values = as_real_values(name, "values", values)
     else:
-        values = arguments.as_fill(name, "values", values, array.dtype)
+        values = arguments.as_fill(name, "values", values, array.dtype, same_kind=reduce != "set")
     mode = resolve_mode(name, mode)
     plan, arrays, unproven = parse(name, index, array.shape, mode)
     miscounts = False
@@ -266,7 +266,7 @@ def _write(
         array,
         arrays,
         values,
-        (x.scale, x.zero_point) if is_quantized else (),
+        x if is_quantized else None,
         name=name,
         plan=plan,
         reduce=reduce,
@@ -288,7 +288,7 @@ def _put(
     x: jax.Array,
     arrays: list[jax.Array],
     values: jax.Array,
-    parameters: tuple[jax.Array, ...],
+    quantized: QuantizedArray | None,
     *,
     name: str,
     plan: Plan,
@@ -297,9 +297,8 @@ def _put(
     mode: Any,
     implementation: Any,
 ) -> jax.Array:
-    """`parameters` are the scale and the zero point if `x` is quantized."""
-    if reduce != "set":
-        check_arithmetic(name, "values", values, x.dtype, reduce)
+    """`quantized` is what `x` holds the integers of, if anything."""
+    check_reduction(name, x.dtype, reduce)
     views, values = [jnp.expand_dims(x, plan.added)], plan.to_selection(values)
     own_mode = mode if checks[0] else "proven"
     steps = integer_steps(
@@ -324,7 +323,8 @@ def _put(
                 )
             steps.append(Masked(rows, mask.shape, first, size))
 
-    if parameters:
+    if quantized is not None:
+        parameters = quantized.scale, quantized.zero_point
         picked = [jnp.expand_dims(arguments.at_rank(p, x.ndim), plan.added) for p in parameters]
         for step in steps:
             picked = list(map(step.pick, picked))

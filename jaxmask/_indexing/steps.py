@@ -3,6 +3,7 @@
 Reading follows the chain. Writing updates the last selection, and then puts each one back.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmask._arguments import Shape, index_dtype, kind_of, merged, surely_at_least
-from jaxmask._checked_places import as_coordinates, checked_places, reduce_into
+from jaxmask._checked_places import as_coordinates, check_range, checked_places, reduce_into
 from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
 from jaxmask._rows import RowMask
 
@@ -75,7 +76,7 @@ class Lookup:
         arrays: Sequence[jax.Array],
         *,
         mode: str,
-        **options: Any,
+        implementation: Any,
     ) -> None:
         used = [i for i, part in enumerate(axes) if part != ALL]
         self._first, self._end = first, end = used[0], used[-1] + 1
@@ -95,12 +96,18 @@ class Lookup:
             parts.append(
                 part.reshape((1,) * (last + 1 - part.ndim) + part.shape + (1,) * (rank - 1 - last))
             )
-        dtype = max(part.dtype for part in parts)
-        stacked = jnp.stack(jnp.broadcast_arrays(*(part.astype(dtype) for part in parts)), -1)
-        self._span, self._rest = stacked.shape[:-1], shape[end:]
-        coordinates = stacked.reshape(*(1,) * first, math.prod(self._span), 1, end - first)
-        self._trusted = mode != "drop"
-        self._places = checked_places(name, shape, coordinates, mode=mode, **options)
+        self._span, coordinates = _stacked(parts, first)
+        self._rest, self._trusted = shape[end:], mode != "drop"
+        self._places = checked_places(
+            name, shape, coordinates, mode="drop", implementation=implementation
+        )
+        if mode == "raise":  # on the arrays alone, so that the count is one that the caller knows
+            indexed = tuple(i for i in range(first, end) if i not in sliced)
+            given = _stacked([parts[i - first] for i in indexed], first)[1]
+            passed = check_range(
+                name, given, tuple(shape[i] for i in indexed), indexed, implementation
+            )
+            self._places = dataclasses.replace(self._places, passed=passed)
 
     def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
         places = self._places
@@ -118,6 +125,14 @@ class Lookup:
 
     def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
         return reduce_into(x, self._places, merged(values, self._span, self._rest), reduce)
+
+
+def _stacked(parts: Sequence[jax.Array], batch_rank: int) -> tuple[Shape, jax.Array]:
+    """The parts' broadcast shape, and the parts as coordinates that the whole batch shares."""
+    dtype = max(part.dtype for part in parts)
+    stacked = jnp.stack(jnp.broadcast_arrays(*(part.astype(dtype) for part in parts)), -1)
+    span = stacked.shape[:-1]
+    return span, stacked.reshape(*(1,) * batch_rank, math.prod(span), 1, len(parts))
 
 
 def _positions(name: str, part: Slice, length: int) -> jax.Array:

@@ -93,7 +93,10 @@ class Operator:
                 operands = dict(enumerate(primals)) | dict(zip(moving, moved, strict=True))
                 return list(self._map_jnp_lowering(*operands.values(), **params))
 
-            return jax.jvp(lowering, [primals[i] for i in moving], [tangents[i] for i in moving])
+            outs, dots = jax.jvp(
+                lowering, [primals[i] for i in moving], [tangents[i] for i in moving]
+            )
+            return outs, [ad.Zero(jax.typeof(d)) if d.dtype == jax.float0 else d for d in dots]
 
         self.def_jvp(rule)
 

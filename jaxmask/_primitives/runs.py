@@ -1,6 +1,6 @@
 """Updates sorted by place, which is how jnp code sees duplicates, and the primitive preceding.
 
-    preceding(coordinates[M, C, D], updates[M, R]) -> [M, R]
+    preceding(coordinates[M, C, D], updates[M, R]) -> mantissas[M, R], exponents[M, R]
 
 It gives each update the product of the earlier ones at its place, or 1 if its place is bad.
 """
@@ -17,6 +17,7 @@ from jax import lax
 from jaxmask._arguments import Shape, is_static, surely_at_least
 from jaxmask._primitives.coordinates import as_index, lengths_attribute
 from jaxmask._primitives.factory import Operator
+from jaxmask._primitives.scaled import Scaled
 
 
 class Runs:
@@ -75,24 +76,25 @@ class Runs:
 
 def _preceding_jnp(coordinates: jax.Array, updates: jax.Array, *, lengths: Shape) -> list[Any]:
     if updates.size == 0:
-        return [updates]
+        return [updates, jnp.zeros_like(updates, np.int32)]
     shape = (*lengths, updates.shape[1])
     index = as_index(coordinates, shape)
     runs, rows = Runs(index, shape, fixed=True), updates.reshape(index[0].size, -1)
     rows = jnp.where((index[0] < lengths[0])[:, None], rows, jnp.ones((), rows.dtype))
-    products = runs.scan(jnp.multiply, runs.earlier(runs.sort(rows), 1, 1), 1)
+    factors = Scaled.of(runs.earlier(runs.sort(rows), 1, 1))
     return [
-        jnp.zeros_like(rows)
-        .at[runs.order]
-        .set(products, unique_indices=True)
-        .reshape(updates.shape)
+        jnp.zeros_like(part).at[runs.order].set(part, unique_indices=True).reshape(updates.shape)
+        for part in runs.scan(Scaled.times, factors, Scaled(1, 0))
     ]
 
 
 preceding = Operator(
     "preceding",
     batch_rank=lambda coordinates, updates, **_: updates.ndim - 2,
-    results=lambda coordinates, updates, **_: [(updates.shape, updates.dtype)],
+    results=lambda coordinates, updates, **_: [
+        (updates.shape, updates.dtype),
+        (updates.shape, np.dtype(np.int32)),
+    ],
     jnp_lowering=_preceding_jnp,
     attributes=lambda *_, lengths: lengths_attribute(lengths),
 )

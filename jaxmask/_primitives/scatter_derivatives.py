@@ -18,6 +18,7 @@ from jaxmask._primitives.guard import after
 from jaxmask._primitives.places import Places
 from jaxmask._primitives.reductions import EXTREMES, PRODUCTS
 from jaxmask._primitives.runs import preceding
+from jaxmask._primitives.scaled import Scaled
 from jaxmask._primitives.scatter import gather, scatter
 
 
@@ -90,20 +91,22 @@ def _extreme_jvp(
     return total / (ties + x_ties.astype(ties.dtype)).astype(out.dtype)
 
 
-def _following(places: Places, factors: jax.Array) -> jax.Array:
-    backward = dataclasses.replace(places, coordinates=jnp.flip(places.coordinates, -3))
-    return jnp.flip(_preceding(backward, jnp.flip(factors, -2)), -2)
-
-
-def _preceding(places: Places, factors: jax.Array) -> jax.Array:
+def _preceding(places: Places, factors: jax.Array) -> Scaled:
     operands = places.coordinates, factors
-    return preceding(*operands, lengths=places.lengths, implementation=places.implementation)[0]
+    return Scaled(
+        *preceding(*operands, lengths=places.lengths, implementation=places.implementation)
+    )
+
+
+def _following(places: Places, factors: jax.Array) -> Scaled:
+    backward = dataclasses.replace(places, coordinates=jnp.flip(places.coordinates, -3))
+    return Scaled(*(jnp.flip(part, -2) for part in _preceding(backward, jnp.flip(factors, -2))))
 
 
 def _signs(places: Places, dtype: Any) -> jax.Array:
     """[B..., M, C]: -1 for an update that an odd number of others follow, and otherwise 1."""
     minus_ones = jnp.full_like(places.coordinates, -1, jnp.float32, places.coordinates.shape[:-1])
-    return _following(places, minus_ones).astype(dtype)
+    return _following(places, minus_ones).value().astype(dtype)
 
 
 def _product_jvp(
@@ -122,14 +125,19 @@ def _product_jvp(
         hits = places.hits()
         slope = jnp.where(hits % 2 == 1, -out, out) / _only(hits > 0, x, 1)
         x_dot *= _only(hits > 0, slope, 1)
+    elif x_dot is not None and include_self:
+        # The last update of a place has the whole product, and is the one that a `set` keeps.
+        product = _preceding(places, u).times(Scaled.of(u))
+        factor = product if reduce == "multiply" else Scaled(1, 0).over(product)
+        x_dot *= places.write(jnp.ones_like(x), factor.value(), "set")
     elif x_dot is not None:
-        x_dot = places.write(x_dot, u, reduce) if include_self else places.clear(x_dot)
+        x_dot = places.clear(x_dot)
     if u_dot is None:
         return x_dot
 
     if reduce == "multiply":
-        slope = _preceding(places, u)
-        slope = (places.read(x) * slope if include_self else slope) * _following(places, u)
+        others = _preceding(places, u).times(_following(places, u))
+        slope = (others.times(Scaled.of(places.read(x))) if include_self else others).value()
     elif reduce == "divide":
         slope = -places.read(out) / u
     else:

@@ -5,7 +5,7 @@ show. Otherwise each place's updates are reduced first, and one of them writes t
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxmask._arguments import Shape, computed_in, kind_of, surely_at_least, wid
 from jaxmask._primitives.coordinates import as_index
 from jaxmask._primitives.reductions import EXTREMES, PRODUCTS, identity
 from jaxmask._primitives.runs import Runs
+from jaxmask._primitives.scaled import Scaled
 
 Index = tuple[jax.Array, ...]
 
@@ -137,12 +138,12 @@ def _reduce(runs: Runs, old: jax.Array | None, rows: jax.Array, reduce: str) -> 
             return jnp.where(flipped, old - total, total - old)
         return old + total if reduce == "add" else old - total
 
-    factors, z = _Scaled.of(rows), _Scaled.of(old)
-    factors = _Scaled(
+    factors, z = Scaled.of(rows), Scaled.of(old)
+    factors = Scaled(
         jnp.where(flipped, 1 / factors.mantissa, factors.mantissa),
         jnp.where(flipped, -factors.exponent, factors.exponent),
     )
-    product = runs.scan(_Scaled.times, factors, _Scaled(1, 0))
+    product = runs.scan(Scaled.times, factors, Scaled(1, 0))
     if reduce == "reverse_divide":
         return jnp.where(flipped, z.over(product).value(), product.over(z).value())
     return (z.times(product) if reduce == "multiply" else z.over(product)).value()
@@ -166,37 +167,3 @@ def _mean(runs: Runs, old: jax.Array | None, rows: jax.Array) -> jax.Array:
 
     total = runs.scan(add, split(rows), (0, 0))
     return (total if old is None else add(split(old), total))[0]
-
-
-class _Scaled(NamedTuple):
-    """mantissa * 2**exponent. A product of these stays in range, however it is grouped."""
-
-    mantissa: Any
-    exponent: Any
-
-    @classmethod
-    def of(cls, value: jax.Array, exponent: Any = 0) -> Self:
-        own = jnp.frexp(jnp.maximum(abs(value.real), abs(value.imag)))[1]
-        # Saturates far beyond any float's range, rather than wrapping.
-        return cls(_shifted(value, -own), jnp.clip(exponent + own, -(2**29), 2**29))
-
-    def times(self, other: Self) -> Self:
-        return self.of(self.mantissa * other.mantissa, self.exponent + other.exponent)
-
-    def over(self, other: Self) -> Self:
-        return self.of(self.mantissa / other.mantissa, self.exponent - other.exponent)
-
-    def value(self) -> jax.Array:
-        return _shifted(self.mantissa, self.exponent)
-
-
-def _shifted(value: jax.Array, bits: jax.Array) -> jax.Array:
-    """`value * 2**bits`, by three exact factors, since one could be out of range."""
-    if kind_of(value.dtype) == "c":
-        return lax.complex(_shifted(value.real, bits), _shifted(value.imag, bits))
-    info, word = jnp.finfo(value.dtype), f"int{8 * value.dtype.itemsize}"
-    for _ in range(3):
-        part = jnp.clip(bits, info.minexp, info.maxexp - 1)
-        power = (part + info.maxexp - 1).astype(word) << info.nmant
-        value, bits = value * lax.bitcast_convert_type(power, value.dtype), bits - part
-    return value

@@ -97,7 +97,8 @@ def _select_batch(
     return unfolded, [len(batch)] * len(results)
 
 
-def _drop_unused_indices(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _drop_unused_indices(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
+    equation = context[-1]  # what comes before it depends on the JAX version
     if used == [True, False]:
         params = {**equation.params, "index_dtype": None}
         equation = equation.replace(outvars=equation.outvars[:1], params=params)

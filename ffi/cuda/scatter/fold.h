@@ -3,8 +3,8 @@
 // that fit, so a run of any length takes it at most 62 steps a level.
 #pragma once
 
+#include "common/scaled.h"
 #include "cuda/scatter/runs.h"
-#include "cuda/scatter/scaled.h"
 
 namespace jaxmask {
 
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kThreads) SummarizeKernel(Fold fold, int level
 }
 
 template <typename Fold>
-__global__ void __launch_bounds__(kThreads) FoldKernel(Fold fold) {
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks) FoldKernel(Fold fold) {
   const Entries& entries = fold.runs.entries;
   entries.ForEach(entries.size, fold.columns, [&](int64_t copy, int64_t first, int64_t column) {
     const int64_t key = fold.runs.Key(first);
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kThreads) FoldKernel(Fold fold) {
 }
 
 template <typename Fold>
-__global__ void __launch_bounds__(kThreads) PrecedingKernel(Fold fold) {
+__global__ void __launch_bounds__(kThreads) PrecedingKernel(Fold fold, int32_t* exponents) {
   const Entries& entries = fold.runs.entries;
   entries.ForEach(entries.size, fold.columns, [&](int64_t copy, int64_t own, int64_t column) {
     const int64_t key = fold.runs.Key(own);
@@ -156,8 +156,9 @@ __global__ void __launch_bounds__(kThreads) PrecedingKernel(Fold fold) {
     while (step /= 2) first -= first >= step && fold.runs.Key(first - step) == key ? step : 0;
     auto product = fold.Start();
     fold.Walk(product, key, {first, own}, copy, column);
-    fold.Store(fold.p.out.Item(fold.Item(copy, key)) + fold.runs.Entry(own) * fold.p.row_bytes(),
-               column, product);
+    const int64_t entry = fold.Item(copy, key) * fold.p.places.entries + fold.runs.Entry(own);
+    product.of[0].Store(fold.p.out.template Item<typename Fold::Stored>(0), exponents,
+                        entry * fold.columns + column);
   });
 }
 

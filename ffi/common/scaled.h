@@ -5,13 +5,12 @@
 #include <cmath>
 
 #include "common/reductions.h"
-#include "cuda/platform.h"
 
 namespace jaxmask {
 
 template <typename T>
 struct Scaled {
-  __device__ static Scaled Of(T value, int64_t exponent = 0) {
+  JAXMASK_INLINE static Scaled Of(T value, int64_t exponent = 0) {
     int own = 0;
     if constexpr (kIsComplex<T>) {
       const auto size = std::fmax(std::fabs(value.re), std::fabs(value.im));
@@ -22,9 +21,15 @@ struct Scaled {
     return {Shifted(value, -own), exponent + own};
   }
 
-  __device__ T Value() const { return Shifted(mantissa, Clamp(exponent, -4096, 4096)); }
+  JAXMASK_INLINE T Value() const { return Shifted(mantissa, Clamp(exponent, -4096, 4096)); }
 
-  __device__ static T Shifted(T value, int bits) {
+  // Three of these exponents can still be added in 32 bits.
+  JAXMASK_INLINE void Store(T* mantissas, int32_t* exponents, int64_t i) const {
+    mantissas[i] = mantissa;
+    exponents[i] = static_cast<int32_t>(Clamp(exponent, -(1 << 29), 1 << 29));
+  }
+
+  JAXMASK_INLINE static T Shifted(T value, int bits) {
     if constexpr (kIsComplex<T>) {
       return {std::ldexp(value.re, bits), std::ldexp(value.im, bits)};
     } else {
@@ -32,10 +37,10 @@ struct Scaled {
     }
   }
 
-  __device__ friend Scaled operator*(Scaled a, Scaled b) {
+  friend JAXMASK_INLINE Scaled operator*(Scaled a, Scaled b) {
     return Of(a.mantissa * b.mantissa, a.exponent + b.exponent);
   }
-  __device__ friend Scaled operator/(Scaled a, Scaled b) {
+  friend JAXMASK_INLINE Scaled operator/(Scaled a, Scaled b) {
     return Of(a.mantissa / b.mantissa, a.exponent - b.exponent);
   }
 
@@ -49,8 +54,8 @@ struct ScaledFormat {
   using Stored = typename Format::Stored;
   using Wide = Scaled<typename Format::Wide>;
 
-  __device__ Wide Widen(Stored value) const { return Wide::Of(format.Widen(value)); }
-  __device__ Stored Narrow(Wide value) const { return format.Narrow(value.Value()); }
+  JAXMASK_INLINE Wide Widen(Stored value) const { return Wide::Of(format.Widen(value)); }
+  JAXMASK_INLINE Stored Narrow(Wide value) const { return format.Narrow(value.Value()); }
 
   Format format;
 };

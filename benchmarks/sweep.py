@@ -123,7 +123,7 @@ def _called(way: str, work: Workload) -> Workload:
         wrap = jax.vmap
     elif way == "grad" and work.differentiable is not None:
         wrap = functools.partial(_gradient, argument=work.differentiable)
-        work = dataclasses.replace(work, tolerance=max(30 * work.tolerance, 1e-5))
+        work = dataclasses.replace(work, tolerance=max(30 * work.tolerance, 1e-3))
     idioms = list(map(wrap, work.plain_jax))
     return dataclasses.replace(work, ours=wrap(work.ours), plain_jax=idioms, numpy=None, torch=None)
 

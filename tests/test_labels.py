@@ -48,6 +48,17 @@ class Kernels(BackendCase):
         assert_close(loss, expected.astype(logits.dtype))
         assert_close(gradient, (slope * weights.astype(float)[..., None]).astype(logits.dtype))
 
+    @parameterized.parameters("float32", "bfloat16")
+    def test_row_that_threads_share(self, dtype):
+        logits, labels = normal(self.rng, (2, 270_001), dtype), np.array([270_000, -1])
+        logits[0, :100_000] = -np.inf
+        loss, gradient = self.run_both(logits, labels, jnp.ones(2, dtype), ignore_index=-1)
+        expected, slope = loss_and_gradient(logits, labels)
+        assert_close(loss, expected.astype(logits.dtype))
+        np.testing.assert_allclose(
+            gradient.astype(float), slope, rtol=1e-4 if dtype == "float32" else 2**-7
+        )
+
     @parameterized.parameters(0, 40)
     def test_infinities(self, padding):
         inf, nan = np.inf, np.nan

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <vector>
 
 #include "cpu/device.h"
 #include "cpu/memory.h"
@@ -60,7 +61,8 @@ template <typename T>
 JAXMASK_INLINE Normalizer<T> Normalize(const T* row, int64_t count, T* terms, const void* next,
                                        int next_width) {
   using V = simd::Vec<T>;
-  V most = simd::Splat(-std::numeric_limits<T>::infinity());
+  // Finite, so that a part of a row that is all -inf has the sum 0.
+  V most = simd::Splat(std::numeric_limits<T>::lowest());
   ForEachPadded(row, count, [&](int64_t, V v) { most = simd::Max(most, v); });
   const T greatest = simd::Reduce(most, [](auto a, auto b) { return simd::Max(a, b); });
   // In two levels, or a long row's small terms would be rounded away.
@@ -79,45 +81,106 @@ JAXMASK_INLINE Normalizer<T> Normalize(const T* row, int64_t count, T* terms, co
   return {greatest, simd::Reduce(total, std::plus{})};
 }
 
+// A row, or a part of one that fits in the cache. It keeps its scratch from one to the next.
 template <typename Format>
-void RunRows(const CrossEntropyProblem& problem, const Format format, Range rows) {
+class Segment {
   using Stored = typename Format::Stored;
   using T = typename Format::Wide;
-  const CrossEntropyProblem p = problem;  // a copy stays in registers across the stores
-  const int64_t classes = p.classes;
-  const bool is_gradient = !p.weights.empty();
-  Scratch<T> scratch;
-  T* const buffer = scratch.Reserve(is_gradient || sizeof(Stored) < sizeof(T) ? classes : 0);
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const int64_t label = p.Label(row);
-    const Stored* const stored = p.logits.Item<Stored>(row);
-    Stored* const out = p.out.Item<Stored>(row);
-    if (label < 0) {
-      std::memset(out, 0, p.out.item_bytes);
-      continue;
-    }
+  static constexpr bool kIsNarrow = sizeof(Stored) < sizeof(T);
+
+ public:
+  Segment(Format format, int64_t capacity) : format_(format), buffer_(scratch_.Reserve(capacity)) {}
+
+  JAXMASK_INLINE Normalizer<T> Read(const Stored* stored, int64_t count, bool keeps_terms) const {
     const T* logits = reinterpret_cast<const T*>(stored);
-    if constexpr (sizeof(Stored) < sizeof(T)) {
+    if constexpr (kIsNarrow) {
 #pragma omp simd
-      for (int64_t i = 0; i < classes; ++i) buffer[i] = format.Widen(stored[i]);
-      logits = buffer;
+      for (int64_t i = 0; i < count; ++i) buffer_[i] = format_.Widen(stored[i]);
+      logits = buffer_;
     }
-    const auto [greatest, sum] = Normalize(logits, classes, is_gradient ? buffer : nullptr,
-                                           stored + classes, sizeof(Stored));
-    if (!is_gradient) {
-      *out = format.Narrow(std::log(sum) + (greatest - logits[label]));
-      continue;
-    }
-    const T weight = format.Widen(*p.weights.Item<Stored>(row)), scale = weight / sum;
-    if constexpr (sizeof(Stored) < sizeof(T)) {
+    return Normalize(logits, count, keeps_terms ? buffer_ : nullptr, stored + count,
+                     sizeof(Stored));
+  }
+
+  // Writes the kept terms times `scale`.
+  JAXMASK_INLINE void Write(Stored* out, int64_t count, T scale) const {
+    const Format format = format_;
+    const T* const terms = buffer_;
+    if constexpr (kIsNarrow) {
 #pragma omp simd
-      for (int64_t i = 0; i < classes; ++i) out[i] = format.Narrow(buffer[i] * scale);
+      for (int64_t i = 0; i < count; ++i) out[i] = format.Narrow(terms[i] * scale);
     } else {
-      for (int64_t i = 0; i < classes; i += simd::kLanes<T>) {
-        simd::StoreFirst(out + i, simd::Load(buffer + i) * scale, classes - i);
+      for (int64_t i = 0; i < count; i += simd::kLanes<T>) {
+        simd::StoreFirst(out + i, simd::Load(terms + i) * scale, count - i);
       }
     }
-    out[label] = format.Narrow((buffer[label] - sum) * scale);
+  }
+
+ private:
+  const Format format_;
+  Scratch<T> scratch_;
+  T* const buffer_;
+};
+
+// Longer rows are cut into segments of this many classes, which threads can share.
+constexpr int64_t kSegmentClasses = kNearBytes / 8;
+
+// Calls write(scale) if the gradient is wanted, and then writes what depends on the label.
+template <typename Format, typename T, typename Write>
+JAXMASK_INLINE void FinishRow(const CrossEntropyProblem& p, Format format, int64_t row,
+                              Normalizer<T> all, Write write) {
+  using Stored = typename Format::Stored;
+  const int64_t label = p.Label(row);
+  const T shifted = format.Widen(p.logits.Item<Stored>(row)[label]) - all.greatest;
+  if (p.weights.empty()) {
+    *p.out.Item<Stored>(row) = format.Narrow(std::log(all.sum) - shifted);
+    return;
+  }
+  const T scale = format.Widen(*p.weights.Item<Stored>(row)) / all.sum;
+  write(scale);
+  p.out.Item<Stored>(row)[label] = format.Narrow((std::exp(shifted) - all.sum) * scale);
+}
+
+template <typename Format>
+void RunLongRow(const CrossEntropyProblem& p, Format format, int64_t row, const Device& device) {
+  using Stored = typename Format::Stored;
+  using T = typename Format::Wide;
+  std::vector<Normalizer<T>> parts(CeilDiv(p.classes, kSegmentClasses));
+  const auto for_each_segment = [&](bool keeps_terms, auto body) {
+    device.ParallelFor(parts.size(), [&](int64_t i) {
+      const Range own = Range{0, p.classes}.Piece(i, parts.size());
+      const Segment<Format> segment(format, own.size());
+      parts[i] = segment.Read(p.logits.Item<Stored>(row) + own.begin, own.size(), keeps_terms);
+      body(segment, own, parts[i].greatest);
+    });
+  };
+  for_each_segment(false, [](auto&&...) {});
+  Normalizer<T> all{std::ranges::max(parts, {}, &Normalizer<T>::greatest).greatest, 0};
+  for (const auto [greatest, sum] : parts) all.sum += sum * std::exp(greatest - all.greatest);
+  FinishRow(p, format, row, all, [&](T scale) {
+    for_each_segment(true, [&](const Segment<Format>& segment, Range own, T greatest) {
+      segment.Write(p.out.Item<Stored>(row) + own.begin, own.size(),
+                    scale * std::exp(greatest - all.greatest));
+    });
+  });
+}
+
+template <typename Format>
+void RunRows(const CrossEntropyProblem& problem, Format format, Range rows, const Device& device) {
+  using Stored = typename Format::Stored;
+  const CrossEntropyProblem p = problem;  // a copy stays in registers across the stores
+  const bool is_long = p.classes > 4 * kSegmentClasses;
+  const Segment<Format> segment(format, is_long ? 0 : p.classes);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    if (p.Label(row) < 0) {
+      std::memset(p.out.Item(row), 0, p.out.item_bytes);
+    } else if (is_long) {
+      RunLongRow(p, format, row, device);
+    } else {
+      FinishRow(p, format, row,
+                segment.Read(p.logits.Item<Stored>(row), p.classes, !p.weights.empty()),
+                [&](auto scale) { segment.Write(p.out.Item<Stored>(row), p.classes, scale); });
+    }
   }
 }
 
@@ -183,7 +246,7 @@ void CrossEntropy(const CrossEntropyProblem& p, Device& device) {
   const bool is_short = p.classes > 0 && p.classes <= kFewClasses;
   DispatchFloat(p.type, [&](auto format) {
     device.ParallelRanges(p.rows, 4 * p.classes + (is_short ? 64 : 256), [&](Range rows) {
-      if (!is_short) return RunRows(p, format, rows);
+      if (!is_short) return RunRows(p, format, rows, device);
       const int64_t run = p.logits.items == p.rows ? rows.size() : 1;
       for (int64_t row = rows.begin; row < rows.end; row += run)
         RunShortRows(p, format, {row, row + run});

@@ -98,7 +98,11 @@ void Set(ElementType type, const Strip& strip, const Block& block) {
 }
 
 template <typename Format>
+constexpr bool kIsPlain = std::is_same_v<typename Format::Stored, typename Format::Wide>;
+
+template <typename Format>
 void Widen(ElementType type, const std::byte* from, std::byte* to, int64_t count) {
+  if (kIsPlain<Format>) return CopyThroughCache(to, from, count * type.width);
   const Format format(type);
   const auto* const stored = reinterpret_cast<const typename Format::Stored*>(from);
   auto* const wide = reinterpret_cast<typename Format::Wide*>(to);
@@ -108,6 +112,7 @@ void Widen(ElementType type, const std::byte* from, std::byte* to, int64_t count
 
 template <typename Format>
 void Narrow(ElementType type, const std::byte* from, std::byte* to, int64_t count) {
+  if (kIsPlain<Format>) return CopyThroughCache(to, from, count * type.width);
   const Format format(type);
   const auto* const wide = reinterpret_cast<const typename Format::Wide*>(from);
   auto* const stored = reinterpret_cast<typename Format::Stored*>(to);
@@ -156,7 +161,7 @@ Arithmetic Make(ElementType type) {
     made.merge = Merge<Wide, Merging(kOp)>;
   }
   made.widen = Widen<Format>, made.narrow = Narrow<Format>;
-  made.needs_copy = kMean || sizeof(Wide) > sizeof(typename Format::Stored);
+  made.needs_copy = kMean || !kIsPlain<Format>;
   if constexpr (kMean) made.average = AverageRows<Wide>;
   return made;
 }

@@ -162,12 +162,14 @@ class Masked:
 
     def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
         rest = x.shape[self._end :]
-        if reduce != "set":
+        if reduce in ("multiply", "divide"):
             # What no true takes must not send a NaN back into the gradient.
             used = self._rows.filled(self._size).reshape(
                 (1,) * self._first + (self._size,) + (1,) * len(rest)
             )
-            values = _combine(self.read(x), jnp.where(used, values, jnp.ones((), x.dtype)), reduce)
+            values = jnp.where(used, values, jnp.ones((), x.dtype))
+        if reduce != "set":
+            values = _combine(self.read(x), values, reduce)
         batch = values.shape[: self._first]
         source = jnp.broadcast_to(values, (*batch, self._size, *rest))
         return self._rows.place(x, source.reshape(*batch, self._size, math.prod(rest)))

@@ -41,14 +41,17 @@ def _along_last_axis(lengths: Shape, coordinates: jax.Array) -> jax.Array:
     )
 
 
-def as_index(coordinates: jax.Array, shape: Shape, trusted: bool = False) -> tuple[jax.Array, ...]:
+def as_index(
+    coordinates: jax.Array, shape: Shape, passed: Any = True, trusted: bool = False
+) -> tuple[jax.Array, ...]:
     """One item's places as an index for `.at[]`, with M * C entries.
 
     Nothing in it is negative, and a bad place is the one just past the first axis's end. If the
-    coordinates are `trusted`, they are taken to be good.
+    coordinates are `trusted`, they are taken to be good. The index depends on `passed`, at no
+    cost for each entry.
     """
     count, columns, depth = coordinates.shape
-    limits = _along_last_axis(shape[:depth], coordinates)
+    limits = jnp.where(passed, _along_last_axis(shape[:depth], coordinates), 0)
     wrapped = jnp.where(coordinates < 0, coordinates + limits, coordinates)
     if not trusted:
         past_end = _along_last_axis((shape[0], *(0,) * (depth - 1)), coordinates)

@@ -16,6 +16,7 @@ compact packs the first `size` true rows and pads with zeros; locate packs their
 with N.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,11 +81,24 @@ def _compact_jnp(
     return [jnp.where(filled[:, None], _take_rows(x, positions), jnp.zeros((), x.dtype))]
 
 
-def _prefers_compact_kernel(_: str, x: Any, *__: Any, size: int) -> bool:
+def _is_many_tiny_items(data: Any, mask: Any, item_size: int) -> bool:
+    """Under one mask. XLA then ranks it once, and the kernels would for each item."""
+    return mask.size == mask.shape[-1] and item_size <= 32 and data.size >= 256 * item_size
+
+
+def _prefers_expand_kernel(
+    _: str, x: Any, mask: Any, ends: Any, source: Any, *, shape: Shape
+) -> bool:
+    return not _is_many_tiny_items(x if x.size else source, mask, math.prod(shape))
+
+
+def _prefers_compact_kernel(_: str, x: Any, mask: Any, ends: Any, *, size: int) -> bool:
     """A gather of a few rows fuses with what makes `x`, which then skips all the others.
 
     From 32 MB on, the kernel's huge pages gain more.
     """
+    if _is_many_tiny_items(x, mask, math.prod(x.shape[-2:])):
+        return False
     length, row_bytes = x.shape[-2], x.shape[-1] * x.dtype.itemsize
     return 4 * size > length or row_bytes < 32 or x.size * x.dtype.itemsize * size >= length << 25
 
@@ -100,6 +114,7 @@ expand = Operator(
     batch_rank=lambda x, mask, *_, **__: mask.ndim - 1,
     results=lambda x, mask, ends, source, *, shape: [(shape, x.dtype)],
     jnp_lowering=_expand_jnp,
+    prefers_kernel=_prefers_expand_kernel,
     in_place=True,
 )
 compact = Operator(

@@ -37,7 +37,7 @@ def gather_jnp(
     shape = count, math.prod(x.shape[depth:])
     if x.size == 0:
         return [jnp.broadcast_to(~passed, shape).astype(x.dtype)]
-    index = as_index(jnp.where(passed, coordinates, 0), x.shape, trusted)
+    index = as_index(coordinates, x.shape, passed, trusted)
     if trusted:
         return [_read(x, index).reshape(shape)]
     valid = index[0] < jnp.asarray(x.shape[0], coordinates.dtype)

@@ -1,5 +1,6 @@
 """The named cases and their goals."""
 
+import dataclasses
 from typing import Any
 
 from benchmarks.workload import Case, Function
@@ -10,9 +11,17 @@ LEVEL = 0.9
 EMBEDDING = 8192, 32768, 512  # slots, updates and width
 
 
-def case(name: str, goal: float | None, build: Function, *sizes: Any, **options: Any) -> Case:
-    platform = options.pop("platform", "cpu")
-    return Case(name, lambda rng: build(rng, *sizes, **options), goal, platform)
+def case(
+    name: str,
+    goal: float | None,
+    build: Function,
+    *sizes: Any,
+    platform: str = "cpu",
+    eager: bool = False,
+    **options: Any,
+) -> Case:
+    work = lambda rng: dataclasses.replace(build(rng, *sizes, **options), eager=eager)
+    return Case(name, work, goal, platform)
 
 
 def gpu_case(name: str, goal: float | None, build: Function, *sizes: Any, **options: Any) -> Case:
@@ -99,6 +108,13 @@ CASES = [
     case("quantize 4M", LEVEL, indexing.quantize, 4 * M),
     case("int8 cache of 1,024 tokens, 256 steps", None, indexing.cache_scan, 1024, 256),
     case("int8 cache of 65,536 tokens, 256 steps", None, indexing.cache_scan, 65536, 256),
+    # The floor of these is a jitted x + 1.
+    case("masked_scatter 500", None, masks.masked_scatter, 500),
+    case("masked_scatter 500, eager", None, masks.masked_scatter, 500, eager=True),
+    case("median 500", None, order.median, 500),
+    case("median 500, eager", None, order.median, 500, eager=True),
+    case("scatter add 500", None, scatter.scatter, 100, 500),
+    case("scatter add 500, eager", None, scatter.scatter, 100, 500, eager=True),
     # Well beyond an H100's 50 MB of L2.
     gpu_case("masked_scatter 128M", 2.5, masks.masked_scatter, 128 * M),
     gpu_case("masked_select 128M", 2.5, masks.masked_select, 128 * M),

@@ -226,6 +226,14 @@ JAXMASK_INLINE Vec<T> LoadWidened(const From* from) {
   return __builtin_convertvector(LoadAs<Vec<From, kLanes<T>>>(from), Vec<T>);
 }
 
+// The same from elements that are `stride` apart.
+template <typename T, typename From>
+JAXMASK_INLINE Vec<T> LoadStrided(const From* from, int64_t stride) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return Vec<T>{from[kLane * stride]...};
+  }(std::make_integer_sequence<int, kLanes<T>>{});
+}
+
 // Interleaves the lower (kHalf = 0) or upper (1) halves of two vectors.
 template <int kHalf, typename V>
 JAXMASK_INLINE V Zip(V a, V b) {

@@ -102,9 +102,7 @@ class Decoder {
       const V pairs = simd::LoadAs<V>(first);
       return (axis == 0 ? V(Unsigned(pairs) << 32) : pairs) >> 32;
     } else {
-      return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-        return V{first[kLane * depth + axis]...};
-      }(std::make_integer_sequence<int, kLanes>{});
+      return simd::LoadStrided<int64_t>(first + axis, depth);
     }
   }
 

@@ -81,14 +81,24 @@ class KeyReader {
     V closest = simd::Splat(kMaxKey<Key>);  // to the NaN key: zero once there has been one
     bool saw_nan = false;
 
-    const auto encode_vector = [&](int64_t offset, Key* to) __attribute__((always_inline)) {
-      V keys = codec.Encode<Key, kFloat>(simd::LoadWidened<Key>(x + offset));
-      if constexpr (kMasked) {
-        keys = simd::LoadWidened<Key>(where + offset) == 0 ? simd::Splat(kMaxKey<Key>) : keys;
-      }
+    // `load` reads a vector from where it is given in x, or in `where`.
+    const auto encode = [&](auto load, int64_t offset, Key* to) __attribute__((always_inline)) {
+      V keys = codec.Encode<Key, kFloat>(load(x + offset));
+      if constexpr (kMasked) keys = load(where + offset) == 0 ? simd::Splat(kMaxKey<Key>) : keys;
       if constexpr (kFloat) closest = keys == nan ? V{} : closest;
       simd::Store(to, keys);
     };
+    const auto encode_vector = [&](int64_t offset, Key* to) __attribute__((always_inline)) {
+      encode([](auto* from) { return simd::LoadWidened<Key>(from); }, offset, to);
+    };
+    if (patch.count == 1 && out_stride == 1) {  // one column
+      const int64_t stride = patch.stride;
+      for (; patch.lines >= kLanes; patch.lines -= kLanes, patch.offset += kLanes * stride) {
+        encode([stride](auto* from) { return simd::LoadStrided<Key>(from, stride); }, patch.offset,
+               out);
+        out += kLanes;
+      }
+    }
     const int64_t ahead = patch.lines > 1 ? kLinesAhead * patch.stride : kPrefetchBytes / sizeof(T);
     for (int64_t line = 0, offset = patch.offset; line < patch.lines;
          ++line, offset += patch.stride, out += out_stride) {

@@ -53,9 +53,10 @@ class Scatterer {
     constexpr int64_t kLongRow = 512, kLongConvertedRow = 256, kManyUpdates = 1024;
     const Places& places = p_.places;
     if (p_.reduction == Reduction::kSet || !Groups::Fits(places)) return false;
-    const bool copies = arithmetic_.needs_copy;
-    if (copies && places.slots * p_.width > places.entries * (p_.width + kSortElements))
-      return true;
+    const bool copies = arithmetic_.needs_copy, counts = arithmetic_.average != nullptr;
+    // A copy or a count of all rows would not follow the updates.
+    const bool is_sparse = places.slots * p_.width > places.entries * (p_.width + kSortElements);
+    if (is_sparse && (copies || counts)) return true;
     return wide_row_bytes_ >= (copies ? kLongConvertedRow : kLongRow) &&
            places.entries >= kManyUpdates && places.slots * wide_row_bytes_ > 4 * kNearBytes;
   }

@@ -161,7 +161,7 @@ Arithmetic Make(ElementType type) {
     made.merge = Merge<Wide, Merging(kOp)>;
   }
   made.widen = Widen<Format>, made.narrow = Narrow<Format>;
-  made.needs_copy = kMean || !kIsPlain<Format>;
+  made.needs_copy = !kIsPlain<Format>;
   if constexpr (kMean) made.average = AverageRows<Wide>;
   return made;
 }

@@ -83,6 +83,51 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
   ForEachPiece<Wide, Stored>(strip, strip.width, strip.columns, block, steps);
 }
 
+template <typename Format, Reduction kOp>
+void ApplyElements(ElementType type, const Elements& elements) {
+  using Wide = typename Format::Wide;
+  constexpr int kStep = 16, kAhead = 64;
+  const Format format(type);
+  Wide* const targets = reinterpret_cast<Wide*>(elements.targets);
+  const auto* const sources = reinterpret_cast<const typename Format::Stored*>(elements.sources);
+  const int32_t* const coordinates = elements.coordinates;
+  const int64_t count = elements.count, length = elements.length;
+  const bool is_far = elements.is_far;
+  // A bad update goes to a spare target, since a branch on it could be mispredicted half the time.
+  Wide spare[kStep] = {};
+  const auto apply_any = [&](int64_t i) {
+    const uint64_t slot = Places::Wrap<int64_t>(coordinates[i], length);
+    Wide* const choices[] = {spare + i % kStep, targets + slot % (uint64_t{1} << 32)};
+    Wide* const z = choices[slot < static_cast<uint64_t>(length)];
+    *z = Step(kOp, *z, format.Widen(sources[i]));
+  };
+  int64_t i = 0;
+  for (; i + kStep <= count; i += kStep) {
+    PrefetchAt(coordinates + i, kPrefetchBytes);
+    PrefetchAt(sources + i, kPrefetchBytes);
+    if (is_far && i + kStep + kAhead <= count) {
+#pragma GCC unroll 16
+      for (int j = 0; j < kStep; ++j)
+        PrefetchAt(targets, coordinates[i + kAhead + j] * int64_t{sizeof(Wide)});
+    }
+    simd::Bits plain = ~simd::Bits{0};
+    for (int j = 0; j < kStep; j += simd::kLanes<uint32_t>) {
+      plain &= simd::LessBits(simd::LoadAs<simd::Vec<uint32_t>>(coordinates + i + j),
+                              simd::Splat<uint32_t>(length));
+    }
+    if (plain != simd::FirstBits(simd::kLanes<uint32_t>)) {
+      for (int j = 0; j < kStep; ++j) apply_any(i + j);
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < kStep; ++j) {
+      Wide* const z = targets + coordinates[i + j];
+      *z = Step(kOp, *z, format.Widen(sources[i + j]));
+    }
+  }
+  for (; i < count; ++i) apply_any(i);
+}
+
 void Set(ElementType type, const Strip& strip, const Block& block) {
   const int64_t row_bytes = strip.width * type.width;
   const bool done = DispatchWidth(row_bytes, [&]<typename T>(T) {
@@ -159,6 +204,7 @@ Arithmetic Make(ElementType type) {
   // Regrouped products could overflow, and the reverse forms would need even groups.
   if constexpr (!IsProduct(kOp) && kOp != Reduction::kReverseSubtract) {
     made.merge = Merge<Wide, Merging(kOp)>;
+    made.apply_elements = ApplyElements < Format, kMean ? Reduction::kAdd : kOp > ;
   }
   made.widen = Widen<Format>, made.narrow = Narrow<Format>;
   made.needs_copy = !kIsPlain<Format>;

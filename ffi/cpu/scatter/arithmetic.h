@@ -15,6 +15,15 @@ struct Strip {
   bool is_far;  // the targets do not fit in the core's own cache
 };
 
+// Single elements, each with one int32 coordinate: the common case that needs no Block.
+struct Elements {
+  std::byte* targets;
+  const std::byte* sources;
+  const int32_t* coordinates;
+  int64_t count, length;
+  bool is_far;
+};
+
 struct Arithmetic {
   using Apply = void (*)(ElementType, const Strip&, const Block&);
   using Convert = void (*)(ElementType, const std::byte* from, std::byte* to, int64_t count);
@@ -25,6 +34,8 @@ struct Arithmetic {
   void (*clear)(std::byte* targets, int64_t count) = nullptr;  // to the identity
   // Applies targets that began cleared to others. Null if updates may not be regrouped.
   void (*merge)(const std::byte* from, std::byte* to, int64_t count) = nullptr;
+  // Like `apply`. Null where `merge` is, to save compiling it for the rare reductions.
+  void (*apply_elements)(ElementType, const Elements&) = nullptr;
   Convert widen = nullptr, narrow = nullptr;
   // For a mean only.
   void (*average)(std::byte* sums, const int64_t* counts, int64_t rows, int64_t width) = nullptr;

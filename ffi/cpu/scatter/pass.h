@@ -16,7 +16,10 @@ class Pass {
        const Arithmetic& arithmetic)
       : places_(places),
         decoder_(places, updates, source_step),
-        sources_(updates.data),
+        updates_(updates),
+        has_plain_elements_(arithmetic.apply_elements != nullptr && width == 1 &&
+                            source_step == 1 && places.depth == 1 && places.columns == 1 &&
+                            places.coordinates.width == 4 && places.entries >= kManyElements),
         width_(width),
         row_bytes_(width * arithmetic.wide_bytes),
         arithmetic_(arithmetic) {}
@@ -39,6 +42,8 @@ class Pass {
 
  private:
   static constexpr int64_t kEntryBytes = 16;
+  // With fewer, it is faster to gather several items' updates into one block.
+  static constexpr int64_t kManyElements = 16;
   // Narrower strips balance as well, but waste more of what the hardware prefetches.
   static constexpr int64_t kStripBytes = 4096;
 
@@ -93,7 +98,19 @@ class Pass {
   }
 
   void RunShare(const Share& share, Range columns, std::byte* targets) const {
-    const Strip strip{targets, sources_, width_, columns, item_bytes() > kNearBytes};
+    const bool is_far = item_bytes() > kNearBytes;
+    if (has_plain_elements_ && share.slots.size() == places_.slots) {
+      const int64_t first = share.entries.begin;
+      for (int64_t item = share.items.begin; item < share.items.end;
+           ++item, targets += item_bytes()) {
+        arithmetic_.apply_elements(arithmetic_.type,
+                                   {targets, updates_.Item(item) + first * updates_.width,
+                                    places_.coordinates.Item<int32_t>(item) + first,
+                                    share.entries.size(), places_.slots, is_far});
+      }
+      return;
+    }
+    const Strip strip{targets, updates_.data, width_, columns, is_far};
     decoder_.ForEachBlock(
         share, [&](const Block& block) { arithmetic_.apply(arithmetic_.type, strip, block); });
   }
@@ -117,7 +134,8 @@ class Pass {
 
   const Places& places_;
   const Decoder decoder_;
-  const std::byte* const sources_;
+  const Operand updates_;
+  const bool has_plain_elements_;
   const int64_t width_, row_bytes_;
   const Arithmetic& arithmetic_;
 };

@@ -81,7 +81,7 @@ class KeyReader {
     V closest = simd::Splat(kMaxKey<Key>);  // to the NaN key: zero once there has been one
     bool saw_nan = false;
 
-    // `load` reads a vector from where it is given in x, or in `where`.
+    // `load` reads one vector at an address in x or in `where`.
     const auto encode = [&](auto load, int64_t offset, Key* to) __attribute__((always_inline)) {
       V keys = codec.Encode<Key, kFloat>(load(x + offset));
       if constexpr (kMasked) keys = load(where + offset) == 0 ? simd::Splat(kMaxKey<Key>) : keys;

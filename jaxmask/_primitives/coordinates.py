@@ -65,8 +65,7 @@ def as_index(
 
 
 def lengths_attribute(lengths: Shape) -> dict[str, Any]:
-    # XLA cannot pass an empty array.
-    return {"lengths": np.array([*lengths, 0], np.int64)}
+    return {"lengths": np.array(lengths, np.int64)}
 
 
 def _prefers_kernel(platform: str, coordinates: Any, **_: Any) -> bool:

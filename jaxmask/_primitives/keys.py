@@ -27,14 +27,16 @@ def bits_dtype(dtype: Any) -> np.dtype:
     return np.dtype(f"uint{8 * dtype.itemsize}")
 
 
+def greatest_float(dtype: Any) -> np.ndarray:
+    """Infinity, if the type has it."""
+    infinity = np.array(np.inf).astype(dtype)
+    return infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).max, dtype)
+
+
 @functools.cache
 def top_bits(dtype: Any) -> int:
     """The bit pattern of a float type's greatest number, and 0 for other types."""
-    if kind_of(dtype) != "f":
-        return 0
-    infinity = np.array(np.inf).astype(dtype)
-    greatest = infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).max, dtype)
-    return int(greatest.view(bits_dtype(dtype)))
+    return int(greatest_float(dtype).view(bits_dtype(dtype))) if kind_of(dtype) == "f" else 0
 
 
 def sort_keys(x: jax.Array, largest: bool) -> jax.Array:

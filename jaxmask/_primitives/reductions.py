@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmask._arguments import kind_of
+from jaxmask._primitives.keys import greatest_float
 
 Reduction = Literal[
     "set",
@@ -35,6 +36,5 @@ def identity(reduce: str, dtype: Any) -> np.ndarray:
         return np.array(reduce == "min")
     if kind != "f":
         return np.array(jnp.iinfo(dtype).max if reduce == "min" else jnp.iinfo(dtype).min, dtype)
-    infinity = np.array(np.inf).astype(dtype)
-    greatest = infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).max, dtype)
+    greatest = greatest_float(dtype)
     return np.array(greatest if reduce == "min" else -greatest, dtype)

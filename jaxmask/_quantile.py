@@ -317,7 +317,9 @@ def _quantile(
 
     def select(*steps: Any) -> Selection:
         ranks = [jnp.where(valid, place.lower + s.astype(last.dtype), -1) for s in steps]
-        return rows.select(jnp.concatenate(ranks, -2), propagate_nan=not skip_nan)
+        # Neighbours side by side, where the CUDA kernel finds them in one search.
+        paired = lax.collapse(jnp.stack(ranks, -2), -3, -1)
+        return rows.select(paired, propagate_nan=not skip_nan)
 
     stay = jnp.zeros_like(place.whole)
     if method not in _INTERPOLATING:
@@ -325,7 +327,8 @@ def _quantile(
         found = Selection(*(rows.restore(part, keepdims, slots) for part in found))
         return found if return_index else found.values
 
-    lower, upper = jnp.split(select(stay, ~place.whole).values.astype(wide), 2, -2)
+    both = select(stay, ~place.whole).values.astype(wide)
+    lower, upper = (lax.slice_in_dim(both, first, None, 2, both.ndim - 2) for first in (0, 1))
     weight = place.weight if method == "linear" else jnp.where(place.whole, 0, wide.type(0.5))
     if q is not None and method == "linear" and kind_of(q.dtype) == "f":
         # Zero, but with the derivative of the position.

@@ -49,10 +49,29 @@ class Kernels(BackendCase):
         self.check(self.arrays(shape, 1, dtype)[:3], 1)
 
     # Both sides of each threshold: the CPU's network, few keys, blocks and long rows, and CUDA's
-    # thread, warp, cached and block rows.
+    # rows for a thread, a warp and a block.
     @parameterized.parameters(
-        *((19, n) for n in (1, 2, 16, 17, 32, 33, 64, 65, 128, 129)),
-        *((3, n) for n in (32, 33, 512, 513, 1025, 8192, 8193, 10001, 16384, 16385)),
+        *((19, n) for n in (1, 2, 4, 5, 10, 11, 16, 17, 32, 33, 64, 65, 128, 129)),
+        *(
+            (3, n)
+            for n in (
+                32,
+                33,
+                256,
+                257,
+                512,
+                513,
+                1024,
+                1025,
+                2049,
+                4097,
+                8192,
+                8193,
+                10001,
+                16384,
+                16385,
+            )
+        ),
         (1, 300_001),
     )
     def test_length(self, rows, length):
@@ -73,10 +92,26 @@ class Kernels(BackendCase):
         self.enable_x64_for(dtype)
         self.check(self.arrays(shape, -2, dtype)[:3], -2)
 
+    @parameterized.parameters("float32", "bfloat16", "int64")
+    def test_row_whose_candidates_need_many_blocks(self, dtype):
+        """Two values in equal parts put the median where the most radix passes are needed."""
+        self.enable_x64_for(dtype)
+        length = 5_000_000 if self.backend == "cuda" else 60_000
+        halves = self.rng.permutation(np.arange(length) % 2 * 200 - 100).astype(jnp.dtype(dtype))
+        for x in (halves, random_bits(self.rng, length, dtype)):
+            order = reference.order(x).astype(np.int32)
+            for is_worst in (False, True):
+                with worst_case(is_worst):
+                    found = self.jm.kthvalue(x, length // 2)
+                    assert_same(found.indices, order[length // 2 - 1])
+                    assert_same(self.jm.topk(x, 70, largest=False).indices, order[:70])
+
     def test_many_tasks_of_short_rows(self):
         self.check(self.arrays((3000, 9), 1)[:1], 1)
 
-    @parameterized.parameters((1, 200, 200), (2, 3000, 700), (2, 20000, 70), (1, 20000, 1500))
+    @parameterized.parameters(
+        (1, 200, 200), (3, 999, 65), (2, 3000, 700), (2, 20000, 70), (1, 20000, 1500)
+    )
     def test_large_k(self, rows, length, k):
         for x in self.arrays((rows, length), 1)[:4]:
             jax.tree.map(assert_same, tuple(self.jm.topk(x, k)), reference.topk(x, k))
@@ -92,6 +127,13 @@ class Kernels(BackendCase):
             values, found = run(x, ks)
             assert_same(found, indices)
             assert_same(values, np.take_along_axis(x, indices, 1))
+
+    def test_neighbouring_ranks_of_a_long_row(self):
+        ks = np.array([0, 1, 2, 9000, 9000, 9001, 9002, 9001, 19999, 20000, 20001])
+        run = jax.jit(jax.vmap(lambda x, k: self.jm.kthvalue(x, k, mode="drop"), (None, 0)))
+        for x in self.arrays((20000,), 0)[:3]:
+            expected = reference.kthvalue(np.broadcast_to(x, (len(ks), len(x))), ks)
+            jax.tree.map(assert_same, tuple(run(x, ks)), expected)
 
     @parameterized.parameters("int8", "float32", "int64")
     def test_worst_case_paths(self, dtype):

@@ -88,13 +88,12 @@ struct MarkProblem {
 };
 
 // The ranks within a sample between which the element of this rank almost surely lies (Floyd and
-// Rivest). They can be outside the sample.
-JAXMASK_INLINE Range Bracket(int64_t rank, int64_t samples, int64_t length) {
-  // Wider copies more of the row; narrower falls back to radix passes more often than this one's
-  // twice in ten thousand.
-  constexpr float kDeviations = 3.7f;
+// Rivest). They can be outside the sample. More `deviations` copy more of the row, and miss less
+// often: 3.7 twice in ten thousand, and 4.5 seven times in a million.
+JAXMASK_INLINE Range Bracket(int64_t rank, int64_t samples, int64_t length,
+                             float deviations = 3.7f) {
   const float share = (rank + 0.5f) / length, centre = share * samples;
-  const float margin = kDeviations * sqrtf(centre * fabsf(1 - share)) + 3;
+  const float margin = deviations * sqrtf(centre * fabsf(1 - share)) + 3;
   return {static_cast<int64_t>(floorf(centre - margin)), static_cast<int64_t>(centre + margin)};
 }
 
@@ -109,16 +108,9 @@ struct Interval {
   JAXMASK_INLINE bool Contains(int64_t value) const { return low <= value && value <= high; }
 
   // A value's bucket is Distance(low, value) >> Shift().
-  JAXMASK_INLINE int Shift() const {
-    const uint64_t beyond = Distance(low, high) >> kDigitBits;
-#ifdef __CUDA_ARCH__
-    return 64 - __clzll(beyond);
-#else
-    return std::bit_width(beyond);
-#endif
-  }
+  int Shift() const { return std::bit_width(Distance(low, high) >> kDigitBits); }
 
-  JAXMASK_INLINE Interval Bucket(int bucket) const {
+  Interval Bucket(int bucket) const {
     const int shift = Shift();
     const int64_t first = Advance(low, static_cast<uint64_t>(bucket) << shift);
     const uint64_t span = (uint64_t{1} << shift) - 1;

@@ -15,6 +15,10 @@ inline constexpr int kWarps = kThreads / kWarp;
 // As a launch bound, it allows 128 registers a thread. Without it, ptxas spills to fit more blocks.
 inline constexpr int kRoomyBlocks = 2;
 
+// As a launch bound, the most blocks whose threads can each keep this many bytes of data in
+// registers, beside what any kernel needs.
+constexpr int BlocksHolding(int bytes) { return Clamp(65536 / kThreads / (44 + bytes / 4), 1, 4); }
+
 // The widest access that a thread can make.
 inline constexpr int kVectorBytes = 16;
 
@@ -80,6 +84,11 @@ __device__ __forceinline__ int WarpSum(int value) {
 #else
   return __shfl_sync(kAllLanes, WarpInclusiveSum(value), kWarp - 1);
 #endif
+}
+
+__device__ __forceinline__ int BitWidth(uint64_t value) { return 64 - __clzll(value); }
+__device__ __forceinline__ int BitWidth(unsigned __int128 value) {
+  return value >> 64 != 0 ? 64 + BitWidth(uint64_t(value >> 64)) : BitWidth(uint64_t(value));
 }
 
 // The 64-bit type that CUDA's atomics take.

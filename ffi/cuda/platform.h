@@ -31,6 +31,15 @@ __device__ __forceinline__ void StoreAligned(void* to, T value) {
   *static_cast<T*>(to) = value;
 }
 
+// The same value, which the compiler no longer knows. It then computes multiples of it where they
+// are used, and does not keep them all in registers around a loop.
+template <typename T>
+__device__ __forceinline__ T Opaque(T value) {
+  if constexpr (sizeof(T) == 4) asm volatile("" : "+r"(value));
+  if constexpr (sizeof(T) == 8) asm volatile("" : "+l"(value));
+  return value;
+}
+
 // A tuning size. The emulator takes the second, so that small tests reach the many-block paths.
 constexpr long long Tuned(long long on_hardware, long long /*on_emulator*/) { return on_hardware; }
 

@@ -1,250 +1,339 @@
 // Many blocks for each row. A sample brackets each rank, and one pass over the row counts what lies
-// below each bracket and collects what lies inside any. Radix passes then run on that small set, or
-// on the row itself if the sample misled. Every decision is made on the device.
+// below the bracket and collects what lies inside. If that is much, all blocks sift it down to a
+// shortlist. One block then finishes. Where the sample misled, the same steps run on the row
+// itself. Every decision is made on the device.
 #pragma once
 
-#include <bit>
-
-#include "cuda/select/on_chip.h"
+#include "cuda/select/search.h"
 
 namespace jaxmask {
 
-// Ranks that share the pass over the row. Each costs registers in it.
-inline constexpr int kSharedSlots = 8;
+// Elements of a row that a thread holds at a time.
+template <typename Word>
+inline constexpr int kRowItems = Tuned(128 / sizeof(Word), 4);
 
-// Elements in the part of a row that a block takes at a time.
-inline constexpr int64_t kPartLength = Tuned(32768, 2048);
+template <typename Word>
+using RowTile = Tile<Word, BlockTeam, kRowItems<Word>>;
 
-// Blocks that share a radix pass, over all searches: enough to fill a large GPU several times.
-inline constexpr int64_t kPassBlocks = Tuned(2048, 4);
+// A sample reads a whole memory sector, so a row gives one for this many elements, within limits.
+inline constexpr int64_t kElementsPerSample = 64, kFewestSamples = 512, kMostSamples = 8192;
+// A miss keeps a whole batch waiting for one block, so brackets are wider than on a CPU.
+inline constexpr float kDeviations = 4.5f;
 
-template <typename T>
-struct Candidate {
-  KeyOf<T> key;
-  unsigned position;
+// One block finishes this many tags sooner than more kernels could be launched.
+inline constexpr int64_t kBlockTags = Tuned(32768, 2500);
+inline constexpr int64_t kShortlist = Tuned(4096, 200);
+// Blocks that share a step of sifting, over all searches. Each adds its histogram to one in memory.
+inline constexpr int64_t kSiftingBlocks = Tuned(512, 4);
+
+// Ranks share the pass over a row while their candidates fit in this, or a quarter of the input.
+inline constexpr int64_t kCandidateBytes = Tuned(64 << 20, 64 << 10);
+inline constexpr int64_t kMostSharingRanks = 32;
+
+// A share of some tags in memory or, if there are none, of a row.
+template <typename Word>
+struct Remainder {
+  template <typename Body>
+  __device__ __forceinline__ void ForEach(Body body) const {
+    if (tags == nullptr) {
+      using Part = Tile<Word, BlockTeam, kRowItems<Word> / 2>;
+      constexpr int64_t kLength = Part::kLength;
+      for (int64_t i = share * kLength; i < row.rows.length; i += shares * kLength) {
+        Part(row, i).ForEach(body);
+      }
+      return;
+    }
+    constexpr int kInFlight = 64 / sizeof(Word), kLength = kInFlight * kThreads;
+    for (int64_t first = share * kLength + Thread(); first < size; first += shares * kLength) {
+      TagOf<Word> own[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        own[i] = first + i * kThreads < size ? tags[first + i * kThreads] : kNoTag<Word>;
+      }
+#pragma unroll
+      for (TagOf<Word> tag : own) body(tag);
+    }
+  }
+
+  const Row<Word>& row;
+  const TagOf<Word>* tags;
+  int64_t size, share = 0, shares = 1;
 };
 
-struct RowState {
-  Counter collected;
-  Counter after_first_nan;  // elements from the first NaN on, so that zero means none
+// A search, and where the tags that it may contain are.
+template <typename Word>
+struct Progress {
+  Search<Word> search;
+  const TagOf<Word>* tags;  // null for the row
+  int64_t size;
 };
 
-struct SlotState {
-  Search search;
-  Counter below, inside;  // of the bracket
-  bool in_candidates;
-  Counter histogram[Interval::kBuckets];
+// On a cache line of its own, since every block adds to it.
+struct BusyCounter {
+  Counter value, padding[15];
 };
 
-template <typename T>
+template <typename Word>
+struct SearchState {
+  BusyCounter below, inside;  // of the bracket
+  TagOf<Word> low, high;
+  int owner;          // the slot whose bracket this one uses: neighbouring ranks share one
+  Counter first_nan;  // kept by a row's first slot
+  bool is_sifted;
+  Progress<Word> progress;  // once it is
+};
+
+template <typename Word>
+struct Sieve {
+  Counter histogram[Searcher<Word, BlockTeam>::kBuckets];
+  TagOf<Word> shortlist[kShortlist];
+  unsigned listed, blocks_done;
+};
+
+// Searches are numbered by row, and then by slot.
+template <typename Word>
 struct LongRows {
-  Answers answers;
-  int64_t first_slot;
-  int slots;
-  int64_t capacity;  // candidates for each row
-  RowState* row_states;
-  SlotState* slot_states;
-  Candidate<T>* candidates;
+  SelectProblem p;
+  int64_t first_slot, slots;
+  int samples;
+  int64_t capacity;  // candidates for each search
+  SearchState<Word>* states;
+  TagOf<Word>* candidates;
+  Sieve<Word>* sieves;  // null if the candidates are few
 
-  JAXMASK_INLINE const Rows& rows() const { return answers.p.rows; }
-  JAXMASK_INLINE int64_t searches() const { return rows().count() * slots; }
+  JAXMASK_INLINE int64_t searches() const { return p.rows.count() * slots; }
 
-  // Shorter where there are more brackets, so that a part's candidates fit in shared memory.
-  JAXMASK_INLINE int64_t parts() const {
-    return CeilDiv(rows().length * CeilDiv(slots, 2), kPartLength);
+  __device__ int64_t Rank(const Row<Word>& row, int slot) const {
+    return RankOf(p, row, first_slot + slot);
+  }
+
+  // At first a search is inside its bracket, if the rank turned out to be there.
+  __device__ Progress<Word> ProgressOf(const Row<Word>& row, int64_t index) const {
+    if (states[index].is_sifted) return states[index].progress;
+    const int64_t owner = index - index % slots + states[index].owner;
+    const SearchState<Word>& state = states[owner];
+    const int64_t rank = Rank(row, index % slots);
+    const int64_t below = state.below.value, inside = state.inside.value;
+    if (rank < below || rank >= below + inside || inside > capacity || p.worst_case) {
+      return {WholeRow(row, rank), nullptr, rank < 0 ? 0 : p.rows.length};
+    }
+    return {{state.low, state.high, Word(inside), Word(rank - below)},
+            candidates + owner * capacity,
+            inside};
   }
 };
 
-template <typename T>
-__global__ void __launch_bounds__(kThreads) BracketKernel(LongRows<T> job) {
-  const int64_t length = job.rows().length;
-  const int samples = min(int64_t{kCachedKeys<T>}, length / 8);
-  KeyOf<T>* const keys = Shared<KeyCache<T>>().keys;
-  for (int64_t index = blockIdx.x; index < job.searches(); index += gridDim.x) {
-    const Row<T> row(job.rows(), index / job.slots);
-    // Each thread reads back only what it wrote.
-    for (int i = Thread(); i < samples; i += kThreads) {
-      const int64_t position = SamplePosition(i, samples, length);
-      keys[i] = row.IsPresent(position) ? row.At(position) : kMaxKey<T>;
+// The block writes the tags of a sample.
+template <typename Word>
+__device__ __forceinline__ void DrawSample(const Row<Word>& row, int size, TagOf<Word>* tags) {
+  constexpr int kInFlight = 8;
+  const int64_t columns = row.rows.columns;
+  for (int first = Thread(); first < size; first += kInFlight * kThreads) {
+    Word keys[kInFlight], positions[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      positions[i] = SamplePosition(min(first + i * kThreads, size - 1), size, row.rows.length);
     }
-    const auto for_each = [&](auto body) {
-      for (int i = Thread(); i < samples; i += kThreads) body(keys[i], i);
-    };
-    const auto pivot = [&](int64_t rank, int64_t otherwise) {
-      if (rank < 0 || rank >= samples) return otherwise;
-      Search search = Search::Start<T>(rank, samples);
-      while (!search.IsDone(false)) search = Narrow(search, CountDigits(search, for_each).counts);
-      return search.keys.low;
-    };
-    const int64_t rank = job.answers.Rank(row.item, job.first_slot + index % job.slots, row.column);
-    const Range bracket = Bracket(max(rank, int64_t{0}), samples, length);
-    const Interval around{pivot(bracket.begin, kMinKey<T>), pivot(bracket.end, kMaxKey<T>)};
-    if (Thread() == 0) job.slot_states[index].search = {around, {0, length - 1}, rank};
+    row.WithElements([&](const auto* x) {
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) keys[i] = x[positions[i] * columns];
+    });
+    row.Encode(keys);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kThreads >= size) break;
+      const bool is_absent = !row.rows.where.empty() && row.Where()[positions[i] * columns] == 0;
+      tags[first + i * kThreads] = is_absent ? kNoTag<Word> : row.MakeTag(keys[i], positions[i]);
+    }
+  }
+  __syncthreads();
+}
+
+// Also clears the state.
+template <typename Word>
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks) BracketKernel(LongRows<Word> job) {
+  const Searcher<Word, BlockTeam> searcher;
+  const int64_t length = job.p.rows.length;
+  for (int64_t index = blockIdx.x; index < job.searches(); index += gridDim.x) {
+    const Row<Word> row(job.p.rows, index / job.slots);
+    const int slot = index % job.slots;
+    const int64_t rank = job.Rank(row, slot);
+    int owner = slot;
+    while (owner > 0 && Distance(job.Rank(row, owner - 1), job.Rank(row, owner)) <= 1) --owner;
+
+    TagOf<Word> low = 0, high = row.GreatestTag();
+    if (owner == slot) {
+      // Near either end a bracket is narrow anyway.
+      const bool is_extreme = min(rank, length - rank) < length / 256;
+      const int size = is_extreme ? job.samples / 4 : job.samples;
+      // The candidates' room is still free, and larger.
+      const Remainder<Word> sample{row, job.candidates + index * job.capacity, size};
+      DrawSample(row, size, job.candidates + index * job.capacity);
+      const Range ranks = Bracket(max(rank, int64_t{0}), size, length, kDeviations);
+#pragma unroll 1
+      for (int is_low = 0; is_low < 2; ++is_low) {
+        if (is_low ? ranks.begin < 0 || job.p.leading : ranks.end >= size) continue;
+        const Search<Word> search{0, high, Word(size), Word(is_low ? ranks.begin : ranks.end)};
+        const auto found = searcher.Find(sample, search, false, [](int, TagOf<Word>) {});
+        if (found <= high) is_low ? low = found : high = found;
+      }
+    }
+    if (Thread() == 0) {
+      SearchState<Word>& state = job.states[index];
+      state.below.value = state.inside.value = 0;
+      state.low = low, state.high = high, state.owner = owner;
+      state.first_nan = length, state.is_sifted = false;
+    }
+    if (job.sieves == nullptr) continue;
+    Sieve<Word>& sieve = job.sieves[index];
+    for (int i = Thread(); i < searcher.kBuckets; i += kThreads) sieve.histogram[i] = 0;
+    if (Thread() == 0) sieve.listed = sieve.blocks_done = 0;
   }
 }
 
-// Candidates that a block gathers from one part before it takes room for them with one atomic.
-// Any more go straight to global memory.
-inline constexpr int kStagedCandidates = Tuned(2560, 64);
-
-// kSlots is at least job.slots.
-template <typename T, int kSlots>
-__global__ void __launch_bounds__(kThreads, kRoomyBlocks) CollectKernel(LongRows<T> job) {
-  using Key = KeyOf<T>;
-  struct Staging {
-    Candidate<T> candidates[kStagedCandidates];
-    unsigned count;
-    Counter start;
+template <typename Word>
+__global__ void __launch_bounds__(kThreads, BlocksHolding(sizeof(RowTile<Word>::keys)))
+    CollectKernel(LongRows<Word> job, int64_t tiles) {
+  struct Room {
+    int64_t start;
   };
-  Staging& staging = Shared<Staging>();
-  const int64_t length = job.rows().length, parts = job.parts();
-  for (int64_t work = blockIdx.x; work < job.rows().count() * parts; work += gridDim.x) {
-    const int64_t index = work / parts;
-    const Row<T> row(job.rows(), index);
-    RowState& state = job.row_states[index];
-    SlotState* const slots = job.slot_states + index * job.slots;
-    Candidate<T>* const candidates = job.candidates + index * job.capacity;
-    Key low[kSlots], high[kSlots];
-    int below[kSlots] = {}, inside[kSlots] = {};
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      const Interval keys = slots[min(s, job.slots - 1)].search.keys;
-      low[s] = keys.low, high[s] = keys.high;
+  Room& room = Shared<Room>();
+  for (int64_t work = blockIdx.x; work < job.p.rows.count() * tiles; work += gridDim.x) {
+    const int64_t first_search = work / tiles * job.slots;
+    const Row<Word> row(job.p.rows, work / tiles);
+    const RowTile<Word> tile(row, work % tiles * RowTile<Word>::kLength);
+    if (job.p.propagate_nan) {
+      const Counter own = tile.FirstNan();
+      Counter& first = job.states[first_search].first_nan;
+      if (own < Counter(row.rows.length) && own < Peek(first)) atomicMin(&first, own);
     }
-    if (Thread() == 0) staging.count = 0;
-    __syncthreads();
-
-    int64_t first_nan = length;
-    bool full = false;
-    row.ForEach(Range{0, length}.Piece(work % parts, parts), [&](Key key, int64_t position) {
-      if (row.codec.IsNan(key)) first_nan = min(first_nan, position);
-      bool wanted = false;
-#pragma unroll
-      for (int s = 0; s < kSlots; ++s) {
-        const bool within = low[s] <= key && key <= high[s];
-        below[s] += key < low[s];
-        inside[s] += within;
-        wanted |= within;
+    for (int slot = 0; slot < job.slots; ++slot) {
+      SearchState<Word>& state = job.states[first_search + slot];
+      const TagOf<Word> low = state.low, high = state.high;
+      if (state.owner != slot) continue;
+      unsigned below = 0, inside = 0;
+      tile.ForEachItem([&](int i, TagOf<Word> tag) {
+        if (tag < low) below |= 1u << i;
+        if (tag <= high) inside |= 1u << i;
+      });
+      below &= tile.present, inside &= tile.present & ~below;
+      // Two sums in one.
+      const Prefix<int> prefix = BlockPrefixSum<int>(__popc(below) << 16 | __popc(inside));
+      const int count = prefix.total & 0xffff;
+      if (Thread() == 0) {
+        if (prefix.total >> 16 != 0) atomicAdd(&state.below.value, Counter(prefix.total >> 16));
+        room.start = count == 0 ? 0 : atomicAdd(&state.inside.value, Counter(count));
       }
-      if (!wanted || full) return;
-      const Candidate<T> candidate{key, static_cast<unsigned>(position)};
-      if (const unsigned place = atomicAdd(&staging.count, 1u); place < kStagedCandidates) {
-        staging.candidates[place] = candidate;
-      } else if (const int64_t far = atomicAdd(&state.collected, Counter{1}); far < job.capacity) {
-        candidates[far] = candidate;
-      } else {
-        full = true;
-      }
-    });
-    if (first_nan < length) atomicMax(&state.after_first_nan, Counter(length - first_nan));
-#pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      if (s >= job.slots) break;
-      const Counter all_below = WarpSum(below[s]), all_inside = WarpSum(inside[s]);
-      if (LaneId() == 0)
-        atomicAdd(&slots[s].below, all_below), atomicAdd(&slots[s].inside, all_inside);
-    }
-    __syncthreads();
-    const int staged = min(staging.count, unsigned{kStagedCandidates});
-    if (Thread() == 0) staging.start = atomicAdd(&state.collected, Counter(staged));
-    __syncthreads();
-    const int64_t start = staging.start;
-    for (int i = Thread(); i < staged && start + i < job.capacity; i += kThreads) {
-      candidates[start + i] = staging.candidates[i];
+      __syncthreads();
+      if (inside == 0 || room.start + count > job.capacity) continue;
+      TagOf<Word>* const out = job.candidates + (first_search + slot) * job.capacity + room.start;
+      unsigned place = prefix.before & 0xffff;
+      tile.ForEachItem([&](int i, TagOf<Word> tag) {
+        if (inside >> i & 1) out[place++] = tag;
+      });
     }
   }
 }
 
-// Starts each search inside its bracket if the rank turned out to be there, and afresh otherwise.
-template <typename T>
-__global__ void __launch_bounds__(kThreads) JudgeKernel(LongRows<T> job) {
-  for (int64_t index = GridThread(); index < job.searches(); index += GridThreads()) {
-    SlotState& slot = job.slot_states[index];
-    const int64_t rank = slot.search.rank - static_cast<int64_t>(slot.below);
-    if (rank >= 0 && rank < static_cast<int64_t>(slot.inside) && !job.answers.p.worst_case) {
-      slot.search.rank = rank;
-      slot.in_candidates = job.row_states[index / job.slots].collected <= Counter(job.capacity);
-    } else {
-      slot.search = Search::Start<T>(slot.search.rank, job.rows().length);
-    }
-  }
-}
-
-template <typename T>
-__global__ void __launch_bounds__(kThreads) CountDigitsKernel(LongRows<T> job, int64_t shares) {
+// One step: a radix pass or, once few enough tags are left, their move to the shortlist. The block
+// that ends last draws the conclusion.
+template <typename Word>
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks)
+    SiftKernel(LongRows<Word> job, int64_t shares) {
+  struct Turn {
+    bool is_last;
+  };
+  Turn& turn = Shared<Turn>();
+  const Searcher<Word, BlockTeam> searcher;
   for (int64_t work = blockIdx.x; work < job.searches() * shares; work += gridDim.x) {
-    const int64_t index = work / shares / job.slots;
-    SlotState& slot = job.slot_states[work / shares];
-    const Search search = slot.search;
-    if (search.IsDone(job.answers.p)) continue;
-    const Range all = slot.in_candidates ? Range{0, int64_t(job.row_states[index].collected)}
-                                         : Range{search.positions.low, search.positions.high + 1};
-    const Range own = all.Piece(work % shares, shares);
-    const Histogram& histogram = CountDigits(search, [&](auto body) {
-      if (!slot.in_candidates) return Row<T>(job.rows(), index).ForEach(own, body);
-      for (int64_t i = own.begin + Thread(); i < own.end; i += kThreads) {
-        const Candidate<T> candidate = job.candidates[index * job.capacity + i];
-        body(candidate.key, candidate.position);
+    const int64_t index = work / shares;
+    const Row<Word> row(job.p.rows, index / job.slots);
+    Progress<Word> progress = job.ProgressOf(row, index);
+    if (progress.size <= kShortlist) continue;
+    Sieve<Word>& sieve = job.sieves[index];
+    const Remainder<Word> source{row, progress.tags, progress.size, work % shares, shares};
+    Search<Word> kept = progress.search;
+    if (job.p.leading) kept = {0, kept.high, Word(kept.count + job.p.slots - 1 - kept.rank), 0};
+    const bool lists = kept.count <= kShortlist;
+    if (lists) {
+      source.ForEach([&](TagOf<Word> tag) {
+        if (kept.Contains(tag)) sieve.shortlist[atomicAdd(&sieve.listed, 1u)] = tag;
+      });
+    } else {
+      const unsigned* const counts = searcher.CountDigits(source, progress.search);
+      for (int i = Thread(); i < searcher.kBuckets; i += kThreads) {
+        if (counts[i] != 0) atomicAdd(&sieve.histogram[i], Counter{counts[i]});
       }
-    });
-    // Each thread reads the counters that it clears next.
-    for (int i = Thread(); i < Interval::kBuckets; i += kThreads) {
-      if (histogram.counts[i] != 0) atomicAdd(&slot.histogram[i], Counter{histogram.counts[i]});
+    }
+    __threadfence();
+    __syncthreads();
+    if (Thread() == 0) turn.is_last = atomicAdd(&sieve.blocks_done, 1u) == shares - 1;
+    __syncthreads();
+    if (!turn.is_last) continue;
+    __threadfence();
+    if (lists) {
+      progress.tags = sieve.shortlist, progress.size = kept.count;
+    } else {
+      const volatile Counter* const histogram = sieve.histogram;
+      progress.search = searcher.Narrow(progress.search, histogram);
+      if (progress.search.count == 0) progress.size = 0;
+      for (int i = Thread(); i < searcher.kBuckets; i += kThreads) sieve.histogram[i] = 0;
+    }
+    if (Thread() == 0) {
+      sieve.blocks_done = 0;
+      job.states[index].progress = progress, job.states[index].is_sifted = true;
     }
   }
 }
 
-template <typename T>
-__global__ void __launch_bounds__(kThreads) NarrowKernel(LongRows<T> job, bool is_last) {
+template <typename Word>
+__global__ void __launch_bounds__(kThreads, kRoomyBlocks) FinishKernel(LongRows<Word> job) {
+  const Searcher<Word, BlockTeam> searcher;
   for (int64_t index = blockIdx.x; index < job.searches(); index += gridDim.x) {
-    SlotState& slot = job.slot_states[index];
-    Search search = slot.search;
-    if (!search.IsDone(job.answers.p)) {
-      search = Narrow(search, slot.histogram);
-      for (int i = Thread(); i < Interval::kBuckets; i += kThreads) slot.histogram[i] = 0;
-      if (Thread() == 0) slot.search = search;
-    }
-    if (is_last && Thread() == 0) {
-      const int64_t row = index / job.slots, columns = job.rows().columns;
-      job.answers.Give(row / columns, job.first_slot + index % job.slots, row % columns,
-                       search.keys.low, search.positions.low, search.rank >= 0,
-                       job.rows().length - job.row_states[row].after_first_nan);
-    }
+    const int slot = index % job.slots;
+    const Row<Word> row(job.p.rows, index / job.slots);
+    auto [search, tags, size] = job.ProgressOf(row, index);
+    if (job.p.leading) search.low = 0, search.count = size;
+    searcher.Answer(job.p, row, Remainder<Word>{row, tags, size}, search, job.first_slot + slot,
+                    job.states[index - slot].first_nan);
   }
 }
 
-template <typename T>
-void SelectLongRows(const Answers& answers, Device& device) {
-  const Rows& rows = answers.p.rows;
-  const int slots = std::min<int64_t>(answers.slots(), kSharedSlots);
-  // A bracket holds about 4% of a row (6% for 64-bit keys), and two neighbouring ranks share one.
-  const int64_t capacity =
-      rows.length >> 32 != 0 ? 0 : rows.length / Tuned(12, 4) * CeilDiv(slots, 2);
-  LongRows<T> job{answers,
-                  0,
-                  slots,
-                  capacity,
-                  device.Scratch<RowState>(rows.count()),
-                  device.Scratch<SlotState>(rows.count() * slots),
-                  device.Scratch<Candidate<T>>(rows.count() * capacity)};
-  const int passes =
-      CeilDiv(8 * sizeof(T), Interval::kDigitBits) +
-      CeilDiv(std::bit_width(static_cast<uint64_t>(rows.length)), Interval::kDigitBits);
-  for (; job.first_slot < answers.slots(); job.first_slot += slots) {
-    job.slots = std::min<int64_t>(slots, answers.slots() - job.first_slot);
-    device.Fill(job.row_states, 0, rows.count() * sizeof(RowState));
-    device.Fill(job.slot_states, 0, job.searches() * sizeof(SlotState));
-    Launch(device, BracketKernel<T>, job.searches(), job);
-    Launch(device, job.slots <= 2 ? CollectKernel<T, 2> : CollectKernel<T, kSharedSlots>,
-           rows.count() * job.parts(), job);
-    Launch(device, JudgeKernel<T>, CeilDiv(job.searches(), kThreads), job);
+template <typename Word>
+void SelectLongRows(const SelectProblem& p, Device& device) {
+  const int64_t length = p.rows.length, rows = p.rows.count();
+  LongRows<Word> job{p};
+  job.samples = Clamp(length / kElementsPerSample, kFewestSamples, kMostSamples);
+  // The median's bracket is the widest, and its share of the row varies too.
+  const float widest = Bracket(length / 2, job.samples, length, kDeviations).size();
+  job.capacity = (widest + kDeviations * sqrtf(widest)) / job.samples * length;
+  if (p.leading) job.capacity += p.slots;
+
+  const int64_t budget = std::max(kCandidateBytes, rows * length * p.rows.x.width / 4);
+  const int64_t pairs = budget / (2 * rows * job.capacity * sizeof(TagOf<Word>));
+  const int64_t slots = std::min(Searches(p), Clamp(2 * pairs, 2, kMostSharingRanks));
+  job.states = device.Scratch<SearchState<Word>>(rows * slots);
+  job.candidates = device.Scratch<TagOf<Word>>(rows * slots * job.capacity);
+
+  // Enough steps to reach a shortlist from any data.
+  int steps = 0;
+  if (job.capacity > (p.leading ? 8 : 1) * kBlockTags) {
+    const int bits = 8 * p.rows.x.width + std::bit_width(uint64_t(length / kShortlist));
+    steps = CeilDiv(bits, Searcher<Word, BlockTeam>::kDigitBits) + 1;
+    job.sieves = device.Scratch<Sieve<Word>>(rows * slots);
+  }
+  const int64_t tiles = CeilDiv(length, RowTile<Word>::kLength);
+  for (; job.first_slot < Searches(p); job.first_slot += slots) {
+    job.slots = std::min(slots, Searches(p) - job.first_slot);
+    Launch(device, BracketKernel<Word>, job.searches(), job);
+    Launch(device, CollectKernel<Word>, rows * tiles, job, tiles);
     // A share must also be short enough for 32-bit counters.
-    const int64_t shares =
-        Clamp(kPassBlocks / job.searches(), CeilDiv(rows.length, 1 << 30), job.parts());
-    for (int pass = 1; pass <= passes; ++pass) {
-      Launch(device, CountDigitsKernel<T>, job.searches() * shares, job, shares);
-      Launch(device, NarrowKernel<T>, job.searches(), job, pass == passes);
+    const int64_t shares = Clamp(kSiftingBlocks / job.searches(), CeilDiv(length, 1 << 30),
+                                 CeilDiv(job.capacity, kShortlist));
+    for (int step = 0; step < steps; ++step) {
+      Launch(device, SiftKernel<Word>, job.searches() * shares, job, shares);
     }
+    Launch(device, FinishKernel<Word>, job.searches(), job);
   }
 }
 

@@ -1,161 +1,84 @@
-// Rows that one thread, one warp or one block can take. Each reads the row once for all its ranks
-// if the keys fit on chip.
+// Rows that fit in the registers of a thread, a warp or a block. Each is read once for all ranks.
 #pragma once
 
 #include "cuda/select/search.h"
 
 namespace jaxmask {
 
-// Shared memory for a block's keys. With the histogram it must stay under 48 KiB.
-inline constexpr int kCacheBytes = 32 << 10;
-
-template <typename T>
-inline constexpr int kCachedKeys = kCacheBytes / sizeof(KeyOf<T>);
-
-template <typename T>
-struct KeyCache {
-  KeyOf<T> keys[kCachedKeys<T>];
-};
-
-template <typename T>
-inline constexpr int kThreadRow = kCachedKeys<T> / kThreads;
-
-// A thread ranks each element by comparing all pairs. Adjacent columns coalesce.
-template <typename T>
-__global__ void __launch_bounds__(kThreads) ThreadSelectKernel(Answers answers) {
-  const Rows& rows = answers.p.rows;
-  const int length = rows.length;
-  KeyOf<T>* const keys = Shared<KeyCache<T>>().keys + Thread();  // kThreads apart
-  for (int64_t index = GridThread(); index < rows.count(); index += GridThreads()) {
-    const Row<T> row(rows, index);
-    unsigned present = 0;
-    int first_nan = length;
-    for (int i = length - 1; i >= 0; --i) {
-      keys[i * kThreads] = row.At(i);
-      if (!row.IsPresent(i)) continue;
-      present |= 1u << i;
-      if (rows.codec.IsNan(keys[i * kThreads])) first_nan = i;
-    }
-    for (int64_t slot = 0; slot < answers.slots(); ++slot) {
-      // Each wrong guess rules out all elements on one side of it.
-      const int64_t rank = answers.Rank(row.item, slot, row.column);
-      int position = -1;
-      for (unsigned candidates = rank < 0 ? 0 : present; candidates != 0 && position < 0;) {
-        const int guess = __ffs(candidates) - 1;
-        const KeyOf<T> key = keys[guess * kThreads];
-        unsigned before = 0;
-        for (int i = 0; i < length; ++i) {
-          const KeyOf<T> other = keys[i * kThreads];
-          before |= unsigned{other < key || (other == key && i < guess)} << i;
-        }
-        const int place = __popc(before & present);
-        if (place == rank) position = guess;
-        candidates &= (place > rank ? before : ~before) & ~(1u << guess);
+// A thread ranks its row by comparing all pairs. Adjacent columns coalesce.
+template <typename Word, int kItems>
+__global__ void __launch_bounds__(kThreads, BlocksHolding(kItems * (sizeof(Word) + 4)))
+    ThreadSelectKernel(SelectProblem p) {
+  constexpr Word kGreatest = ~Word{0};
+  for (int64_t index = GridThread(); index < p.rows.count(); index += GridThreads()) {
+    const Row<Word> row(p.rows, index);
+    Tile<Word, ThreadTeam, kItems> tile(row, 0);
+    const Word first_nan = p.propagate_nan ? tile.FirstNan() : p.rows.length;
+    int ranks[kItems];
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      const unsigned absent = ~tile.present;
+      // Absent elements take the greatest key, and must not precede a present one that has it.
+      if (absent >> i & 1) tile.keys[i] = kGreatest;
+      ranks[i] = absent >> i & 1             ? kItems
+                 : tile.keys[i] == kGreatest ? -__popc(absent & ((1u << i) - 1))
+                                             : 0;
+#pragma unroll
+      for (int j = 0; j < kItems; ++j) {
+        if (j < i) tile.keys[j] <= tile.keys[i] ? ++ranks[i] : ++ranks[j];
       }
-      answers.Give(row.item, slot, row.column, keys[max(position, 0) * kThreads], position,
-                   position >= 0, first_nan);
+    }
+    for (int64_t slot = 0; slot < p.slots; ++slot) {
+      const int rank = p.Rank(row.item, slot, row.column);
+      TagOf<Word> tag = kNoTag<Word>;
+      tile.ForEachItem([&](int i, TagOf<Word> own) { tag = ranks[i] == rank ? own : tag; });
+      Give(p, row, slot, tag, first_nan);
     }
   }
 }
 
-// Keys that each lane holds. More reach longer rows, and cost registers and idle work on short
-// ones.
-inline constexpr int kFewLaneKeys = 4, kLaneKeys = 16;
-
-// A warp keeps the row in registers, and settles the key one bit at a time.
-template <typename T, int kKeys>
-__global__ void __launch_bounds__(kThreads, kRoomyBlocks) WarpSelectKernel(Answers answers) {
-  using Unsigned = std::make_unsigned_t<KeyOf<T>>;
-  const Rows& rows = answers.p.rows;
-  const int length = rows.length;
-  for (int64_t index = GridThread() / kWarp; index < rows.count(); index += GridThreads() / kWarp) {
-    const Row<T> row(rows, index);
-    Unsigned keys[kKeys] = {};       // as distances from the least key
-    unsigned present = 0, nans = 0;  // bit i is position i * kWarp + lane
-#pragma unroll
-    for (int i = 0; i < kKeys; ++i) {
-      const int position = i * kWarp + LaneId();
-      if (position >= length || !row.IsPresent(position)) continue;
-      const KeyOf<T> key = row.At(position);
-      keys[i] = Distance(kMinKey<T>, key);
-      present |= 1u << i;
-      nans |= unsigned{rows.codec.IsNan(key)} << i;
-    }
-    // The position of the element of `set` that follows `skip` others, or the length.
-    const auto nth = [&](unsigned set, int skip) {
-      for (int i = 0; i * kWarp < length; ++i) {
-        unsigned lanes = __ballot_sync(kAllLanes, set >> i & 1);
-        if (skip < __popc(lanes)) {
-          for (; skip > 0; --skip) lanes &= lanes - 1;
-          return i * kWarp + __ffs(lanes) - 1;
-        }
-        skip -= __popc(lanes);
-      }
-      return length;
-    };
-    const int first_nan = answers.p.propagate_nan ? nth(nans, 0) : length;
-    const int total = WarpSum(__popc(present));
-
-    for (int64_t slot = 0; slot < answers.slots(); ++slot) {
-      int rank = answers.Rank(row.item, slot, row.column), left = total;
-      const bool found = rank >= 0 && rank < total;
-      unsigned candidates = present;
-      for (int bit = 8 * sizeof(T) - 1; found && bit >= 0 && left > 1; --bit) {
-        unsigned ones = 0;
-#pragma unroll
-        for (int i = 0; i < kKeys; ++i) ones |= static_cast<unsigned>(keys[i] >> bit & 1) << i;
-        const int zeros = WarpSum(__popc(candidates & ~ones));
-        candidates &= rank < zeros ? ~ones : ones;
-        left = rank < zeros ? zeros : left - zeros;
-        if (rank >= zeros) rank -= zeros;
-      }
-      const int position = found ? nth(candidates, rank) : 0;
-      if (LaneId() == 0) {
-        answers.Give(row.item, slot, row.column, row.At(position), position, found, first_nan);
-      }
-    }
-  }
-}
-
-// A block makes radix passes over shared memory, or over L2 if the row does not fit.
-template <typename T>
-__global__ void __launch_bounds__(kThreads, kRoomyBlocks) BlockSelectKernel(Answers answers) {
+template <typename Word, typename Team, int kItems>
+__global__ void __launch_bounds__(kThreads, BlocksHolding((kItems * 3 / 2 + 4) * sizeof(Word) *
+                                                          sizeof(Word) / 4))
+    TeamSelectKernel(SelectProblem p) {
   struct FirstNan {
     unsigned position;
   };
-  const Rows& rows = answers.p.rows;
-  const bool cached = rows.length <= kCachedKeys<T>;
-  KeyOf<T>* const keys = Shared<KeyCache<T>>().keys;
-  unsigned& first_nan = Shared<FirstNan>().position;
-  for (int64_t index = blockIdx.x; index < rows.count(); index += gridDim.x) {
-    const Row<T> row(rows, index);
-    if (Thread() == 0) first_nan = rows.length;
-    __syncthreads();
-    if (cached || answers.p.propagate_nan) {
-      unsigned own_nan = rows.length;
-      row.ForEach({0, rows.length}, [&](KeyOf<T> key, unsigned position) {
-        if (cached) keys[position] = key;
-        if (rows.codec.IsNan(key)) own_nan = min(own_nan, position);
-      });
-      if (own_nan < rows.length) atomicMin(&first_nan, own_nan);
+  unsigned& shared_nan = Team::template Own<FirstNan>().position;
+  const Searcher<Word, Team> searcher;
+  for (int64_t index = Team::InGrid(); index < p.rows.count(); index += Team::PerGrid()) {
+    const Row<Word> row(p.rows, index);
+    const Tile<Word, Team, kItems> tile(row, 0);
+    unsigned first_nan = p.rows.length;
+    if (p.propagate_nan) {
+      if (Team::Member() == 0) shared_nan = first_nan;
+      Team::Sync();
+      if (const unsigned own = tile.FirstNan(); own < first_nan) atomicMin(&shared_nan, own);
+      Team::Sync();
+      first_nan = shared_nan;
+      Team::Sync();
     }
-    __syncthreads();
-    const auto for_each = [&](auto body) {
-      if (!cached) return row.ForEach({0, rows.length}, body);
-      for (int i = Thread(); i < rows.length; i += kThreads) {
-        if (row.IsPresent(i)) body(keys[i], i);
-      }
-    };
-    for (int64_t slot = 0; slot < answers.slots(); ++slot) {
-      Search search = Search::Start<T>(answers.Rank(row.item, slot, row.column), rows.length);
-      while (!search.IsDone(answers.p))
-        search = Narrow(search, CountDigits(search, for_each).counts);
-      if (Thread() == 0) {
-        answers.Give(row.item, slot, row.column, search.keys.low, search.positions.low,
-                     search.rank >= 0, first_nan);
-      }
+    for (int64_t slot = 0; slot < Searches(p); ++slot) {
+      searcher.Answer(p, row, tile, WholeRow(row, RankOf(p, row, slot)), slot, first_nan);
     }
   }
+}
+
+// Takes the fewest of these items for each member that hold a row. False if none do.
+template <typename Word, typename Team, int kItems, int... kMoreItems>
+bool SelectOnChip(const SelectProblem& p, Device& device) {
+  if (p.rows.length > Team::kSize * kItems) {
+    if constexpr (sizeof...(kMoreItems) > 0)
+      return SelectOnChip<Word, Team, kMoreItems...>(p, device);
+    return false;
+  }
+  const int64_t blocks = CeilDiv(p.rows.count(), Team::kPerBlock);
+  if constexpr (Team::kSize == 1) {
+    Launch(device, ThreadSelectKernel<Word, kItems>, blocks, p);
+  } else {
+    Launch(device, TeamSelectKernel<Word, Team, kItems>, blocks, p);
+  }
+  return true;
 }
 
 }  // namespace jaxmask

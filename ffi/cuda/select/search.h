@@ -1,169 +1,169 @@
-// Radix select by a block. Elements are ordered by key and then by position, so ties are settled
-// by the same passes as keys are, and the result does not depend on any order of execution.
+// Radix select by a warp or a block. Passes narrow an interval of tags until few are left, and
+// those are ranked by comparing all pairs. A source is anything with ForEach(body), which between
+// the members visits each tag once.
 #pragma once
 
-#include "common/select.h"
-#include "cuda/block.h"
+#include <bit>
+
+#include "cuda/select/row.h"
 
 namespace jaxmask {
 
-// T is the signed integer of the elements' width.
-template <typename T>
-using KeyOf = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
-
-template <typename Body>
-void DispatchElement(int width, Body body) {
-  DispatchWidth(width, [&]<typename Unsigned>(Unsigned) { body(std::make_signed_t<Unsigned>{}); });
-}
-
-template <typename T>
-struct Row {
-  using Key = KeyOf<T>;
-
-  __device__ Row(const Rows& rows, int64_t row)
-      : item(row / rows.columns),
-        column(row % rows.columns),
-        stride(rows.columns),
-        x(rows.x.Item<T>(item) + column),
-        where(rows.where.empty() ? nullptr : rows.where.Item<uint8_t>(item) + column),
-        codec(rows.codec) {}
-
-  __device__ bool IsPresent(int64_t i) const { return where == nullptr || where[i * stride] != 0; }
-  __device__ Key At(int64_t i) const { return codec.Encode(Key{x[i * stride]}); }
-
-  // The block calls body(key, position) on each present element of the range.
-  template <typename Body>
-  __device__ void ForEach(Range range, Body body) const {
-    const auto one = [&](int64_t i) {
-      if (IsPresent(i)) body(At(i), i);
-    };
-    if (stride != 1) {
-      for (int64_t i = range.begin + Thread(); i < range.end; i += kThreads) one(i);
-      return;
-    }
-    constexpr int64_t kStep = 1 << 30;  // ForEachAligned counts in 32 bits
-    for (int64_t first = range.begin; first < range.end; first += kStep) {
-      ForEachAligned(
-          x + first, min(kStep, range.end - first), Thread(), kThreads,
-          [&](int i) { one(first + i); },
-          [&](int i, const Vector<T>& vector) {
-#pragma unroll
-            for (int lane = 0; lane < Vector<T>::kSize; ++lane) {
-              const int64_t position = first + i + lane;
-              if (IsPresent(position)) body(codec.Encode(Key{vector.lanes[lane]}), position);
-            }
-          });
-    }
-  }
-
-  int64_t item, column, stride;
-  const T* x;
-  const uint8_t* where;
-  KeyCodec codec;
-};
-
 // What is known of one rank's answer.
+template <typename Word>
 struct Search {
-  Interval keys, positions;
-  int64_t rank;  // among the elements within both intervals; -1 if there is no answer
+  TagOf<Word> low, high;  // inclusive
+  Word count;             // at least the number of tags between them
+  Word rank;              // among those
 
-  template <typename T>
-  __device__ static Search Start(int64_t rank, int64_t length) {
-    return {{kMinKey<T>, kMaxKey<T>}, {0, length - 1}, rank};
-  }
-
-  __device__ bool HasKey() const { return keys.low == keys.high; }
-
-  __device__ bool IsDone(bool needs_position) const {
-    return rank < 0 || (HasKey() && (positions.low == positions.high || !needs_position));
-  }
-
-  __device__ bool IsDone(const SelectProblem& p) const {
-    return IsDone(p.leading || p.NeedsPosition(keys.low));
-  }
+  __device__ bool Contains(TagOf<Word> tag) const { return tag - low <= high - low; }
 };
 
-struct Histogram {
-  unsigned counts[Interval::kBuckets];
-};
-
-// The block counts the next digit of the candidates that `for_each` visits.
-template <typename ForEach>
-__device__ Histogram& CountDigits(Search search, ForEach for_each) {
-  Histogram& histogram = Shared<Histogram>();
-  for (int i = Thread(); i < Interval::kBuckets; i += kThreads) histogram.counts[i] = 0;
-  __syncthreads();
-  const bool by_position = search.HasKey();
-  const Interval open = by_position ? search.positions : search.keys;
-  const int shift = open.Shift();
-  // A run of one digit makes one atomic, or ties would all contend for a single counter.
-  int current = 0;
-  unsigned run = 0;
-  for_each([&](int64_t key, int64_t position) {
-    if (!search.keys.Contains(key) || !search.positions.Contains(position)) return;
-    const int bucket = Distance(open.low, by_position ? position : key) >> shift;
-    if (bucket != current && run > 0) atomicAdd(&histogram.counts[current], run), run = 0;
-    current = bucket;
-    ++run;
-  });
-  if (run > 0) atomicAdd(&histogram.counts[current], run);
-  __syncthreads();
-  return histogram;
+template <typename Word>
+__device__ __forceinline__ Search<Word> WholeRow(const Row<Word>& row, int64_t rank) {
+  return {0, row.GreatestTag(), Word(rank < 0 ? 0 : row.rows.length), Word(rank)};
 }
 
-// The block narrows a search to the bucket that holds its rank. Every thread gets the result.
-template <typename Count>
-__device__ Search Narrow(Search search, const Count* counts) {
-  constexpr int kOwn = Interval::kBuckets / kThreads;
+// Top-k is one search, for its last rank.
+JAXMASK_INLINE int64_t Searches(const SelectProblem& p) { return p.leading ? 1 : p.slots; }
+
+template <typename Word>
+__device__ __forceinline__ int64_t RankOf(const SelectProblem& p, const Row<Word>& row,
+                                          int64_t slot) {
+  return p.leading ? p.slots - 1 : p.Rank(row.item, slot, row.column);
+}
+
+// Writes one slot's result. `first_nan` is the row's length unless a NaN propagates.
+template <typename Word>
+__device__ __forceinline__ void Give(const SelectProblem& p, const Row<Word>& row, int64_t slot,
+                                     TagOf<Word> tag, Word first_nan) {
+  if (tag == kNoTag<Word>) return p.AnswerMissing(row.item, slot, row.column);
+  const bool is_nan = first_nan < Word(p.rows.length);
+  p.Answer(row.item, slot, row.column, is_nan ? p.rows.codec.nan_key() : row.Key(tag),
+           is_nan ? first_nan : row.Position(tag));
+}
+
+// Every member of the team must make the same calls.
+template <typename Word, typename Team>
+class Searcher {
+ public:
+  using Tag = TagOf<Word>;
+
+  // More buckets mean fewer passes, and a histogram that is slower to clear and scan.
+  static constexpr int kOwnBuckets = 8, kBuckets = kOwnBuckets * Team::kSize;
+  static constexpr int kDigitBits = std::countr_zero(unsigned{kBuckets});
+  // Comparing all pairs of this many costs about as much as another pass.
+  static constexpr int kFew = Team::kSize == kWarp ? 32 : Tuned(128, 16);
+  // Leading elements that are put in order at once.
+  static constexpr int kRound = 2 * Team::kSize;
+
+  // Counts the next digit of the tags that the search still contains.
+  template <typename Source>
+  __device__ __forceinline__ const unsigned* CountDigits(const Source& source,
+                                                         const Search<Word>& search) const {
+#pragma unroll
+    for (int i = 0; i < kOwnBuckets; ++i) shared_.counts[Team::Member() * kOwnBuckets + i] = 0;
+    Team::Sync();
+    const int shift = Shift(search);
+    source.ForEach([&](Tag tag) {
+      if (search.Contains(tag)) atomicAdd(&shared_.counts[int((tag - search.low) >> shift)], 1u);
+    });
+    Team::Sync();
+    return shared_.counts;
+  }
+
+  // Narrows a search to the bucket that holds its rank. The count is 0 if none does.
+  template <typename Count>
+  __device__ __forceinline__ Search<Word> Narrow(const Search<Word>& search,
+                                                 const Count* counts) const {
+    Word own[kOwnBuckets], sum = 0;
+#pragma unroll
+    for (int i = 0; i < kOwnBuckets; ++i) sum += own[i] = counts[Team::Member() * kOwnBuckets + i];
+    const Word before = Team::SumBefore(sum);
+    if (search.rank >= before &&
+        (search.rank - before < sum || Team::Member() == Team::kSize - 1)) {
+      Choice choice{Team::Member() * kOwnBuckets, 0, search.rank - before};
+#pragma unroll
+      for (Word count : own) {
+        if (choice.count == 0 && choice.rank >= count) {
+          choice.rank -= count, ++choice.bucket;
+        } else if (choice.count == 0) {
+          choice.count = count;
+        }
+      }
+      shared_.choice = choice;
+    }
+    Team::Sync();
+    const Choice choice = shared_.choice;
+    if (choice.count == 0) return {kNoTag<Word>, kNoTag<Word>, 0, 0};
+    const int shift = Shift(search);
+    const Tag low = search.low + (Tag(choice.bucket) << shift), span = (Tag{1} << shift) - 1;
+    return {low, search.high - low < span ? search.high : low + span, choice.count, choice.rank};
+  }
+
+  // The tag of the search's rank, or kNoTag. With `leading`, the rank must be below kRound, and
+  // some member calls each(rank, tag) for it and for every lower rank.
+  template <typename Source, typename Each>
+  __device__ __forceinline__ Tag Find(const Source& source, const Search<Word>& start, bool leading,
+                                      Each each) const {
+    Search<Word> search = start;
+    while (search.count > kFew) search = Narrow(search, CountDigits(source, search));
+    if (search.count == 0) return kNoTag<Word>;
+    if (leading) search.low = start.low, search.rank = start.rank;
+
+    Team::Sync();
+    if (Team::Member() == 0) shared_.size = 0, shared_.found = kNoTag<Word>;
+    Team::Sync();
+    source.ForEach([&](Tag tag) {
+      if (search.Contains(tag)) shared_.list[atomicAdd(&shared_.size, 1u)] = tag;
+    });
+    Team::Sync();
+    const int size = shared_.size;
+    for (int i = Team::Member(); i < size; i += Team::kSize) {
+      const Tag own = shared_.list[i];
+      unsigned rank = 0;
+#pragma unroll 4
+      for (int j = 0; j < size; ++j) rank += shared_.list[j] < own;
+      if (rank == search.rank) shared_.found = own;
+      if (leading && rank <= search.rank) each(rank, own);
+    }
+    Team::Sync();
+    return shared_.found;
+  }
+
+  // Writes the result of one slot or, for top-k, of all.
+  template <typename Source>
+  __device__ __forceinline__ void Answer(const SelectProblem& p, const Row<Word>& row,
+                                         const Source& source, Search<Word> search, int64_t slot,
+                                         Word first_nan) const {
+    for (;; slot += kRound) {
+      if (p.leading) search.rank = min(p.slots - slot, int64_t{kRound}) - 1;
+      const Tag last = Find(source, search, p.leading,
+                            [&](int rank, Tag tag) { Give(p, row, slot + rank, tag, first_nan); });
+      if (!p.leading && Team::Member() == 0) Give(p, row, slot, last, first_nan);
+      if (!p.leading || slot + kRound >= p.slots) return;
+      search.low = last + 1, search.count -= kRound;
+    }
+  }
+
+ private:
   struct Choice {
     int bucket;
-    int64_t rank;
-  };
-  Choice& choice = Shared<Choice>();
-  const Count* own = counts + Thread() * kOwn;
-  Count sum = 0;
-  for (int i = 0; i < kOwn; ++i) sum += own[i];
-  const Prefix<Count> prefix = BlockPrefixSum(sum);
-  if (search.rank >= static_cast<int64_t>(prefix.total)) return {search.keys, search.positions, -1};
-  int64_t rank = search.rank - static_cast<int64_t>(prefix.before);
-  if (rank >= 0 && rank < static_cast<int64_t>(sum)) {
-    int i = 0;
-    while (rank >= static_cast<int64_t>(own[i])) rank -= own[i++];
-    choice = {Thread() * kOwn + i, rank};
-  }
-  __syncthreads();
-  if (search.HasKey()) return {search.keys, search.positions.Bucket(choice.bucket), choice.rank};
-  return {search.keys.Bucket(choice.bucket), search.positions, choice.rank};
-}
-
-// Where a search's answer goes: to the result or, for top-k, to the row's cut.
-struct Answers {
-  struct Cut {
-    int64_t key, position;  // of the last leading element
+    Word count, rank;
   };
 
-  SelectProblem p;
-  Cut* cuts;
+  struct Storage {
+    alignas(kVectorBytes) unsigned counts[kBuckets];
+    Tag list[kRound + kFew], found;
+    unsigned size;
+    Choice choice;
+  };
 
-  JAXMASK_INLINE int64_t slots() const { return cuts != nullptr ? 1 : p.slots; }
-
-  __device__ int64_t Rank(int64_t item, int64_t slot, int64_t column) const {
-    return cuts != nullptr ? p.slots - 1 : p.Rank(item, slot, column);
+  __device__ static int Shift(const Search<Word>& search) {
+    return BitWidth((search.high - search.low) >> kDigitBits);
   }
 
-  // `first_nan` is the row's length if there is none.
-  __device__ void Give(int64_t item, int64_t slot, int64_t column, int64_t key, int64_t position,
-                       bool found, int64_t first_nan) const {
-    if (cuts != nullptr) {
-      cuts[item * p.rows.columns + column] = {key, position};
-    } else if (!found) {
-      p.AnswerMissing(item, slot, column);
-    } else if (p.propagate_nan && first_nan < p.rows.length) {
-      p.Answer(item, slot, column, p.rows.codec.nan_key(), first_nan);
-    } else {
-      p.Answer(item, slot, column, key, position);
-    }
-  }
+  Storage& shared_ = Team::template Own<Storage>();
 };
 
 }  // namespace jaxmask

@@ -49,9 +49,12 @@ inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __clz(unsigned bits) { return std::countl_zero(bits); }
+inline int __clzll(uint64_t bits) { return std::countl_zero(bits); }
 inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::BlockBarrier(line); }
+inline void __syncwarp(int line = __builtin_LINE()) { emulator::WarpExchange(~0u, 0, line); }
+inline void __threadfence() {}
 
 template <typename T>
 T __shfl_sync(unsigned lanes, T value, int from, int line = __builtin_LINE()) {
@@ -132,6 +135,11 @@ template <typename T>
 void StoreAligned(void* to, T value) {
   if (reinterpret_cast<uintptr_t>(to) % sizeof(T) != 0) emulator::Trap("misaligned store");
   std::memcpy(to, &value, sizeof(T));
+}
+
+template <typename T>
+T Opaque(T value) {
+  return value;
 }
 
 constexpr long long Tuned(long long /*on_hardware*/, long long on_emulator) { return on_emulator; }

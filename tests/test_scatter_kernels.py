@@ -171,6 +171,25 @@ class Kernels(BackendCase):
             )
             assert_close(actual, reference.scatter(x, indices, updates, **options), 32)
 
+    @parameterized.parameters("int32", "uint64", "float32", "float64")
+    def test_many_updates_of_a_few_elements(self, dtype):
+        """CUDA blocks then reduce apart. Whole numbers, so that every grouping is exact."""
+        self.enable_x64_for(dtype)
+        x, updates = (self.rng.integers(99, size=(2, n, 2)).astype(dtype) for n in (5, 3000))
+        if "float" in dtype:
+            x[:, 4], updates[0, 7, 0] = -0.0, np.nan
+        indices = self.rng.integers(4, size=3000, dtype=np.int32)
+        for reduce, include_self in [
+            ("add", False),
+            ("subtract", True),
+            ("max", False),
+            ("min", True),
+        ]:
+            options = {"axis": 1, "reduce": reduce, "include_self": include_self}
+            actual = self.jm.scatter(x, indices, updates, deterministic=False, **options)
+            assert_equal(actual, reference.scatter(x, indices, updates, **options))
+            assert_same(np.asarray(actual)[:, 4], x[:, 4])
+
     def test_same_bits_on_every_run(self):
         count = 5000 if self.backend == "emulated" else 200_000
         indices, updates = self.indices(count, 20), normal(self.rng, count)

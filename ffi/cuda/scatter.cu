@@ -2,6 +2,7 @@
 // tree.
 #include "cuda/scatter/atomic.h"
 #include "cuda/scatter/fold.h"
+#include "cuda/scatter/set.h"
 
 namespace jaxmask {
 namespace {
@@ -14,37 +15,31 @@ __global__ void __launch_bounds__(kThreads) CopyItemsKernel(Operand x, Operand o
   }
 }
 
-void CopyX(const ScatterProblem& p, Device& device) {
-  const int64_t bytes = p.out.items * p.out.item_bytes;
-  if (p.x.empty()) return device.Fill(p.out.data, 0, bytes);
-  if (p.in_place()) return;
-  if (p.x.items == p.out.items) return device.Copy(p.out.data, p.x.data, bytes);
-  DispatchUnit(Address(p.x) | Address(p.out) | p.out.item_bytes, [&]<typename Unit>(Unit) {
-    Launch(device, CopyItemsKernel<Unit>, CeilDiv(bytes / sizeof(Unit), kThreads), p.x, p.out);
-  });
-}
-
 template <typename Fold>
 void LaunchFold(const Fold& fold, Device& device) {
   const Entries& entries = fold.runs.entries;
-  Launch(device, FoldKernel<Fold>, entries.Blocks(entries.size, fold.columns), fold);
+  const bool by_key = fold.runs.bounds != nullptr;
+  if (!by_key) CopyX(fold.p, device);
+  const int64_t rows = by_key ? entries.keys : entries.size;
+  Launch(device, FoldKernel<Fold>, entries.Blocks(rows, fold.columns), fold, rows);
 }
 
 template <typename Format>
 void ScatterBySorting(const ScatterProblem& p, Format format, Device& device) {
   using Wide = typename Format::Wide;
+  const Runs runs = SortIntoRuns(p, /*numbered=*/false, device);
   if constexpr (!kIsInteger<Wide>) {
-    if (IsProduct(p.reduction)) return LaunchFold(PrepareProducts(p, format, device), device);
+    if (IsProduct(p.reduction)) return LaunchFold(PrepareProducts(p, format, runs, device), device);
   }
   const Wide identity = Identity<Wide>(p.reduction);
   // Only the types of embeddings and activations are worth a second, vector build.
   if constexpr (std::is_same_v<Wide, float> && sizeof(typename Format::Stored) > 1) {
-    if ((Address(p.updates) | Address(p.out) | p.row_bytes()) % kVectorBytes == 0) {
+    if ((Address(p.x) | Address(p.updates) | Address(p.out) | p.row_bytes()) % kVectorBytes == 0) {
       constexpr int kLanes = Vector<typename Format::Stored>::kSize;
-      return LaunchFold(PrepareFold<kLanes>(p, format, identity, device), device);
+      return LaunchFold(PrepareFold<kLanes>(p, format, identity, runs, device), device);
     }
   }
-  LaunchFold(PrepareFold<1>(p, format, identity, device), device);
+  LaunchFold(PrepareFold<1>(p, format, identity, runs, device), device);
 }
 
 template <typename T>
@@ -76,9 +71,18 @@ __global__ void __launch_bounds__(kThreads) CountInvalidKernel(Places places, Op
 
 }  // namespace
 
+void CopyX(const ScatterProblem& p, Device& device) {
+  const int64_t bytes = p.out.items * p.out.item_bytes;
+  if (p.x.empty()) return device.Fill(p.out.data, 0, bytes);
+  if (p.in_place()) return;
+  if (p.x.items == p.out.items) return device.Copy(p.out.data, p.x.data, bytes);
+  DispatchUnit(Address(p.x) | Address(p.out) | p.out.item_bytes, [&]<typename Unit>(Unit) {
+    Launch(device, CopyItemsKernel<Unit>, CeilDiv(bytes / sizeof(Unit), kThreads), p.x, p.out);
+  });
+}
+
 void Scatter(const ScatterProblem& p, Device& device) {
-  CopyX(p, device);
-  if (p.places.entries == 0) return;
+  if (p.places.entries == 0) return CopyX(p, device);
   if (p.reduction == Reduction::kSet) return SetLast(p, device);
   if (ScatterWithAtomics(p, device)) return;
   DispatchFormat(p.type, p.reduction, [&](auto format) { ScatterBySorting(p, format, device); });
@@ -99,7 +103,8 @@ void Preceding(const ScatterProblem& p, int32_t* exponents, Device& device) {
       Launch(device, FillKernel<T>, CeilDiv(count, kThreads), p.out.Item<T>(0), count,
              Identity<T>(Reduction::kMultiply));
       device.Fill(exponents, 0, count * sizeof(int32_t));
-      const auto fold = PrepareProducts(p, format, device);
+      const Runs runs = SortIntoRuns(p, /*numbered=*/true, device);
+      const auto fold = PrepareProducts(p, format, runs, device);
       const Entries& entries = fold.runs.entries;
       Launch(device, PrecedingKernel<std::remove_const_t<decltype(fold)>>,
              entries.Blocks(entries.size, fold.columns), fold, exponents);

@@ -14,9 +14,11 @@ struct Entries {
         size(places.batch / copies * places.entries),
         keys(places.batch / copies * places.slots) {}
 
+  __device__ int64_t Item(int64_t i) const { return i < places.entries ? 0 : i / places.entries; }
+
   // The row of the result that entry i of the first copy updates, or `keys` if there is none.
   __device__ int64_t Key(int64_t i) const {
-    const int64_t item = i < places.entries ? 0 : i / places.entries;
+    const int64_t item = Item(i);
     const int64_t slot = places.Slot(item, i - item * places.entries);
     return slot < 0 ? keys : item * places.slots + slot;
   }
@@ -39,8 +41,19 @@ struct Entries {
     return p.out.data + (copy * places.slots + key) * p.row_bytes();
   }
 
+  // The item that a row of this copy belongs to.
+  __device__ int64_t ItemOfKey(int64_t copy, int64_t key) const {
+    return key < places.slots ? copy : key / places.slots;
+  }
+
+  // The row of x that Target starts as, or null for zeros.
+  __device__ const std::byte* Original(const ScatterProblem& p, int64_t copy, int64_t key) const {
+    const int64_t item = ItemOfKey(copy, key), slot = key - (item - copy) * places.slots;
+    return p.x.empty() ? nullptr : p.x.Item(item) + slot * p.row_bytes();
+  }
+
   __device__ const std::byte* Source(const ScatterProblem& p, int64_t copy, int64_t i) const {
-    const int64_t item = i < places.entries ? 0 : i / places.entries;
+    const int64_t item = Item(i);
     return p.updates.Item(copy + item) +
            (i - item * places.entries) * p.update_step() * p.row_bytes();
   }
@@ -48,5 +61,41 @@ struct Entries {
   Places places;
   int64_t copies, size, keys;
 };
+
+// How threads share a row of `units`. Each takes up to kUnits of them, `threads` apart: it finds
+// the row once for all, and has their loads in flight together.
+struct Spread {
+  static constexpr int kUnits = 4;
+
+  // Adjacent threads still cover whole memory sectors.
+  explicit Spread(int64_t units)
+      : units(units), threads(std::min(units, CeilDiv(units, 8 * kUnits) * 8)) {}
+
+  // Calls body(i, unit) on a thread's units.
+  template <typename Body>
+  __device__ __forceinline__ void ForEach(int64_t thread, Body body) const {
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      if (thread + i * threads >= units) break;
+      body(i, thread + i * threads);
+    }
+  }
+
+  // A null `from` stands for zeros.
+  template <typename Unit>
+  __device__ __forceinline__ void Copy(int64_t thread, std::byte* to, const std::byte* from) const {
+    Unit own[kUnits] = {};
+    if (from != nullptr) {
+      ForEach(thread,
+              [&](int i, int64_t at) { own[i] = LoadAligned<Unit>(from + at * sizeof(Unit)); });
+    }
+    ForEach(thread, [&](int i, int64_t at) { StoreAligned(to + at * sizeof(Unit), own[i]); });
+  }
+
+  int64_t units, threads;
+};
+
+// Makes the result a copy of x, for the kernels that write only the addressed rows.
+void CopyX(const ScatterProblem& p, Device& device);
 
 }  // namespace jaxmask

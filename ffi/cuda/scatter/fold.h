@@ -17,33 +17,35 @@ struct Fold {
   using Stored = typename Format::Stored;
   using Wide = typename Format::Wide;
 
+  static constexpr int kColumns = kLanes;
+  static constexpr int kBlocks = std::is_arithmetic_v<Wide> && kLanes <= 4 ? 4 : kRoomyBlocks;
+
   struct Lanes {
     Wide of[kLanes];
   };
 
-  __device__ Lanes Load(const std::byte* row, int64_t column) const {
+  // As they are in memory.
+  struct Packed {
+    Stored lanes[kLanes];
+  };
+
+  __device__ Packed Load(const std::byte* row, int64_t column) const {
     const Stored* const from = reinterpret_cast<const Stored*>(row) + column * kLanes;
-    Lanes lanes;
-    if constexpr (kLanes == 1) {
-      lanes.of[0] = format.Widen(*from);
-    } else {
-      const Vector<Stored> vector = LoadVector(from);
-#pragma unroll
-      for (int i = 0; i < kLanes; ++i) lanes.of[i] = format.Widen(vector.lanes[i]);
-    }
-    return lanes;
+    if constexpr (kLanes == 1) return {{*from}};
+    if constexpr (kLanes > 1) return BitCast<Packed>(LoadVector(from));
   }
 
-  __device__ void Store(std::byte* row, int64_t column, const Lanes& lanes) const {
+  __device__ void Store(std::byte* row, int64_t column, const Packed& packed) const {
     Stored* const to = reinterpret_cast<Stored*>(row) + column * kLanes;
-    if constexpr (kLanes == 1) {
-      *to = format.Narrow(lanes.of[0]);
-    } else {
-      Vector<Stored> vector;
+    if constexpr (kLanes == 1) *to = packed.lanes[0];
+    if constexpr (kLanes > 1) StoreVector(to, BitCast<Vector<Stored>>(packed));
+  }
+
+  __device__ Lanes Widen(const Packed& packed) const {
+    Lanes lanes;
 #pragma unroll
-      for (int i = 0; i < kLanes; ++i) vector.lanes[i] = format.Narrow(lanes.of[i]);
-      StoreVector(to, vector);
-    }
+    for (int i = 0; i < kLanes; ++i) lanes.of[i] = format.Widen(packed.lanes[i]);
+    return lanes;
   }
 
   __device__ Lanes Start() const {
@@ -51,11 +53,6 @@ struct Fold {
 #pragma unroll
     for (int i = 0; i < kLanes; ++i) lanes.of[i] = identity;
     return lanes;
-  }
-
-  // The item that a row of this copy belongs to.
-  __device__ int64_t Item(int64_t copy, int64_t key) const {
-    return key < p.places.slots ? copy : key / p.places.slots;
   }
 
   // A level has room for each aligned span, and follows the levels below it.
@@ -72,32 +69,66 @@ struct Fold {
     return summaries[(span * runs.entries.copies + copy) * columns + column];
   }
 
-  // Applies the span of this level that starts at `position`. Level 0 is a single update.
-  __device__ void Apply(Lanes& z, int level, const std::byte* updates, int64_t copy,
-                        int64_t position, int64_t column) const {
-    const Reduction op = level == 0 ? p.reduction : Merging(p.reduction);
-    const Lanes u =
-        level == 0 ? Load(updates + runs.Entry(position) * p.update_step() * p.row_bytes(), column)
-                   : Summary(level, copy, position, column);
+  // Applies widen(load(i)) for each i below `count`, in order. Sums have several loads in flight.
+  template <typename Load, typename Widen>
+  __device__ __forceinline__ static void Apply(Lanes& z, Reduction op, int count, Load load,
+                                               Widen widen) {
+    const auto step = [&](Reduction how, const Lanes& u) {
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) z.of[i] = Step(op, z.of[i], u.of[i]);
+      for (int i = 0; i < kLanes; ++i) z.of[i] = Step(how, z.of[i], u.of[i]);
+    };
+    if (!std::is_arithmetic_v<Wide> || (op != Reduction::kAdd && op != Reduction::kMean)) {
+#pragma unroll 1
+      for (int i = 0; i < count; ++i) step(op, widen(load(i)));
+      return;
+    }
+    constexpr int kInFlight = sizeof(load(0)) > kVectorBytes ? 2 : 4;
+#pragma unroll 1
+    for (int first = 0; first < count; first += kInFlight) {
+      decltype(load(0)) loaded[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = load(min(first + i, count - 1));
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i < count) step(Reduction::kAdd, widen(loaded[i]));
+      }
+    }
   }
 
-  // Applies a run's entries from `range.begin` on, up to `range.end`. Returns how many there were.
-  __device__ int64_t Walk(Lanes& z, int64_t key, Range range, int64_t copy, int64_t column) const {
-    const std::byte* const updates = p.updates.Item(Item(copy, key));
-    int64_t position = range.begin;
-    const auto fits = [&](int level) {
-      const int64_t length = int64_t{1} << level * kSpanBits, last = position + length - 1;
-      return (position & (length - 1)) == 0 && last < range.end && runs.Key(last) == key;
-    };
-    while (fits(0)) {
-      int level = 0;
-      while (level < levels && fits(level + 1)) ++level;
-      Apply(z, level, updates, copy, position, column);
-      position += int64_t{1} << level * kSpanBits;
+  // Applies `count` spans of this level from `position` on. Level 0 is single updates.
+  __device__ __forceinline__ void ApplySpans(Lanes& z, int level, int64_t position, int count,
+                                             int64_t copy, int64_t key, int64_t column) const {
+    if (level == 0) {
+      const std::byte* const updates = p.updates.Item(runs.entries.ItemOfKey(copy, key));
+      Apply(
+          z, p.reduction, count,
+          [&](int i) { return Load(runs.Update(p, updates, position + i), column); },
+          [&](const Packed& packed) { return Widen(packed); });
+    } else {
+      const Lanes* const first = &Summary(level, copy, position, column);
+      Apply(
+          z, Merging(p.reduction), count,
+          [&](int i) { return first[i * runs.entries.copies * columns]; },
+          [](const Lanes& lanes) { return lanes; });
     }
-    return position - range.begin;
+  }
+
+  // Applies a part of one run.
+  __device__ __forceinline__ void Walk(Lanes& z, Range range, int64_t copy, int64_t key,
+                                       int64_t column) const {
+    while (range.size() > 0) {
+      int level = 0;
+      const auto fits = [&](int64_t length) {
+        return (range.begin & (length - 1)) == 0 && length <= range.size();
+      };
+      while (level < levels && fits(int64_t{kSpan} << level * kSpanBits)) ++level;
+      // As many as there are before a longer span may begin.
+      const int shift = level * kSpanBits;
+      const int64_t left = range.size() >> shift;
+      const int count = left < kSpan ? left : kSpan - (range.begin >> shift & (kSpan - 1));
+      ApplySpans(z, level, range.begin, count, copy, key, column);
+      range.begin += int64_t{count} << shift;
+    }
   }
 
   ScatterProblem p;
@@ -116,32 +147,40 @@ __global__ void __launch_bounds__(kThreads) SummarizeKernel(Fold fold, int level
   entries.ForEach(fold.Spans(level), fold.columns, [&](int64_t copy, int64_t span, int64_t column) {
     const int64_t first = span * kSpan * child, key = fold.runs.Key(first);
     if (key == entries.keys || key != fold.runs.Key(first + kSpan * child - 1)) return;
-    const std::byte* const updates = fold.p.updates.Item(fold.Item(copy, key));
     auto summary = fold.Start();
-#pragma unroll 2
-    for (int i = 0; i < kSpan; ++i) {
-      fold.Apply(summary, level - 1, updates, copy, first + i * child, column);
-    }
+    fold.ApplySpans(summary, level - 1, first, kSpan, copy, key, column);
     fold.Summary(level, copy, first, column) = summary;
   });
 }
 
+// With the runs' bounds, a thread takes a row of the result, and copies x's if it has no run.
+// Otherwise it takes an entry, and has work only if that begins a run.
 template <typename Fold>
-__global__ void __launch_bounds__(kThreads, kRoomyBlocks) FoldKernel(Fold fold) {
-  const Entries& entries = fold.runs.entries;
-  entries.ForEach(entries.size, fold.columns, [&](int64_t copy, int64_t first, int64_t column) {
-    const int64_t key = fold.runs.Key(first);
-    if (key == entries.keys || (first > 0 && key == fold.runs.Key(first - 1))) return;
-    std::byte* const row = entries.Target(fold.p, copy, key);
-    auto z = fold.p.include_self ? fold.Load(row, column) : fold.Start();
-    const int64_t count = fold.Walk(z, key, {first, entries.size}, copy, column);
+__global__ void __launch_bounds__(kThreads, Fold::kBlocks) FoldKernel(Fold fold, int64_t rows) {
+  const ScatterProblem& p = fold.p;
+  const Runs& runs = fold.runs;
+  runs.entries.ForEach(rows, fold.columns, [&](int64_t copy, int64_t i, int64_t column) {
+    const bool by_key = runs.bounds != nullptr;
+    const int64_t key = by_key ? i : runs.Key(i);
+    if (!by_key && (key == runs.entries.keys || (i > 0 && key == runs.Key(i - 1)))) return;
+    const std::byte* const original = runs.entries.Original(p, copy, key);
+    auto packed = original == nullptr ? typename Fold::Packed{} : fold.Load(original, column);
+    const Range run = by_key ? runs.RunOf(key) : Range{i, runs.Edge(i, 1) + 1};
+    std::byte* const row = runs.entries.Target(p, copy, key);
+    if (run.size() == 0) return fold.Store(row, column, packed);
+
+    auto z = p.include_self ? fold.Widen(packed) : fold.Start();
+    fold.Walk(z, run, copy, key, column);
     if constexpr (!requires { Fold::Wide::exponent; }) {
-      if (fold.p.reduction == Reduction::kMean) {
+      if (p.reduction == Reduction::kMean) {
 #pragma unroll
-        for (auto& lane : z.of) lane = Average(lane, count + fold.p.include_self);
+        for (auto& lane : z.of) lane = Average(lane, run.size() + p.include_self);
       }
     }
-    fold.Store(row, column, z);
+#pragma unroll
+    for (int lane = 0; lane < Fold::kColumns; ++lane)
+      packed.lanes[lane] = fold.format.Narrow(z.of[lane]);
+    fold.Store(row, column, packed);
   });
 }
 
@@ -151,23 +190,21 @@ __global__ void __launch_bounds__(kThreads) PrecedingKernel(Fold fold, int32_t* 
   entries.ForEach(entries.size, fold.columns, [&](int64_t copy, int64_t own, int64_t column) {
     const int64_t key = fold.runs.Key(own);
     if (key == entries.keys) return;
-    int64_t first = own, step = 1;  // gallops back to the run's first entry
-    for (; first >= step && fold.runs.Key(first - step) == key; step *= 2) first -= step;
-    while (step /= 2) first -= first >= step && fold.runs.Key(first - step) == key ? step : 0;
     auto product = fold.Start();
-    fold.Walk(product, key, {first, own}, copy, column);
-    const int64_t entry = fold.Item(copy, key) * fold.p.places.entries + fold.runs.Entry(own);
+    fold.Walk(product, {fold.runs.Edge(own, -1), own}, copy, key, column);
+    const int64_t entry =
+        entries.ItemOfKey(copy, key) * fold.p.places.entries + fold.runs.Entry(own);
     product.of[0].Store(fold.p.out.template Item<typename Fold::Stored>(0), exponents,
                         entry * fold.columns + column);
   });
 }
 
-// Sorts the entries and summarizes their spans. Integer division cannot be regrouped, and has none.
+// Summarizes the spans of the runs. Integer division cannot be regrouped, and has none.
 template <int kLanes, typename Format>
 Fold<Format, kLanes> PrepareFold(const ScatterProblem& p, Format format,
-                                 typename Format::Wide identity, Device& device) {
+                                 typename Format::Wide identity, const Runs& runs, Device& device) {
   using Job = Fold<Format, kLanes>;
-  Job fold{p, SortIntoRuns(p.places, device), format, identity, p.width / kLanes};
+  Job fold{p, runs, format, identity, p.width / kLanes};
   const Entries& entries = fold.runs.entries;
   if (kIsInteger<typename Format::Wide> && IsDivision(p.reduction)) return fold;
   while (p.places.entries >> (fold.levels + 1) * kSpanBits > 0) ++fold.levels;
@@ -181,9 +218,9 @@ Fold<Format, kLanes> PrepareFold(const ScatterProblem& p, Format format,
 }
 
 template <typename Format>
-auto PrepareProducts(const ScatterProblem& p, Format format, Device& device) {
+auto PrepareProducts(const ScatterProblem& p, Format format, const Runs& runs, Device& device) {
   const auto one = Identity<typename Format::Wide>(Reduction::kMultiply);
-  return PrepareFold<1>(p, ScaledFormat<Format>{format}, {one, 0}, device);
+  return PrepareFold<1>(p, ScaledFormat<Format>{format}, {one, 0}, runs, device);
 }
 
 }  // namespace jaxmask

@@ -11,6 +11,12 @@ import jaxmask as jm
 from benchmarks.contenders import on_gpu
 from benchmarks.workload import Workload
 
+# Without the second, XLA applies the updates in a loop, one for each launch.
+_REPEATABLE_XLA = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_enable_scatter_determinism_expander": True,
+}
+
 
 def indices(rng: Generator, slots: int, shape: Any, pattern: str = "uniform") -> np.ndarray:
     if pattern == "distinct":  # the peers may let any duplicate win a `set`
@@ -88,7 +94,7 @@ def scatter(
         _tolerance(x),
         in_place,
         differentiable=2,
-        peer_xla_options={"xla_gpu_deterministic_ops": True} if repeatable else None,
+        peer_xla_options=_REPEATABLE_XLA if repeatable else None,
     )
 
 

@@ -147,8 +147,8 @@ class Ranking:
 
     def mark(self, cut: Selection, largest: bool) -> jax.Array:
         """The elements up to one that `select` found, in x's shape. The axes must be trailing."""
-        where = self._where[..., 0] if self.has_where else self._where
-        operands = self._x[..., 0], where, *(part[..., 0, 0] for part in cut)
+        # The very operands of `select`: XLA would compute x again for another shape.
+        operands = self._x, self._where, *(part[..., 0, 0] for part in cut)
         [marks] = mark(*operands, largest=largest, implementation=self._implementation)
         return marks.reshape(self._shape)
 

@@ -86,16 +86,14 @@ class RowMask:
 
     def place(self, x: jax.Array, source: jax.Array) -> jax.Array:
         """`x[B..., ...]`, with consecutive rows of `source[B..., M, R]` as its true rows."""
-        operands, shape = (x, *self._shared_by(source), source), x.shape[source.ndim - 2 :]
-        return expand(*operands, shape=shape, implementation=self.implementation)[0]
+        return self._expand(x, source, x.shape[source.ndim - 2 :])
 
     def spread(self, source: jax.Array, shape: Shape) -> jax.Array:
         """`place` into zeros, whose axes after the batch have this shape."""
-        operands = (
-            shared_zeros(source.ndim - 2, (0,), source.dtype),
-            *self._shared_by(source),
-            source,
-        )
+        return self._expand(shared_zeros(source.ndim - 2, (0,), source.dtype), source, shape)
+
+    def _expand(self, x: jax.Array, source: jax.Array, shape: Shape) -> jax.Array:
+        operands = x, *self._shared_by(source), source
         return expand(*operands, shape=shape, implementation=self.implementation)[0]
 
     def select(self, x: jax.Array, size: int, fill: jax.Array | None) -> jax.Array:

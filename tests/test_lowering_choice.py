@@ -56,6 +56,21 @@ class Choice(BackendCase):
         run = jax.jit(lambda x, mask, source: jm.masked_scatter(-x, mask, source))
         assert_fails("source has only", run, self.x, self.mask, self.source[1:])
 
+    def test_short_rows_under_one_mask_fuse(self):
+        x, mask = normal(self.rng, (300, 40)), random_mask(self.rng, 40)
+        values = normal(self.rng, (300, mask.sum()))
+        put = lambda x, mask, values: jm.at(x)[:, mask].set(values)
+        fused = lambda x, *rest: put(-x, *rest)
+        self.assertIn(("expand", "300x40xf32"), kernels_in(put, x, mask, values))
+        self.assertNotIn(("expand", "300x40xf32"), kernels_in(fused, x, mask, values))
+        expected = -x
+        expected[:, mask] = values
+        assert_same(jax.jit(fused)(x, mask, values), expected)
+
+    def test_topk_mask_makes_its_operand_once(self):
+        run = jax.jit(lambda x: jm.topk_mask(jnp.sin(x), 5))
+        self.assertEqual(run.lower(jnp.zeros((3, 900))).compile().as_text().count(" sine("), 1)
+
     def test_long_chain_of_reshapes(self):
         def run(x):
             for _ in range(600):

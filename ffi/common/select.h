@@ -2,7 +2,6 @@
 // jaxmask/_primitives/select.py gives the shapes and their meaning.
 #pragma once
 
-#include <bit>
 #include <cmath>
 
 #include "common/keys.h"
@@ -96,27 +95,6 @@ JAXMASK_INLINE Range Bracket(int64_t rank, int64_t samples, int64_t length,
   const float margin = deviations * sqrtf(centre * fabsf(1 - share)) + 3;
   return {static_cast<int64_t>(floorf(centre - margin)), static_cast<int64_t>(centre + margin)};
 }
-
-// An inclusive range of keys or positions, narrowed one radix digit at a time.
-struct Interval {
-  // More bits mean fewer passes, and a histogram that is slower to clear and scan.
-  static constexpr int kDigitBits = 11;
-  static constexpr int kBuckets = 1 << kDigitBits;
-
-  int64_t low, high;
-
-  JAXMASK_INLINE bool Contains(int64_t value) const { return low <= value && value <= high; }
-
-  // A value's bucket is Distance(low, value) >> Shift().
-  int Shift() const { return std::bit_width(Distance(low, high) >> kDigitBits); }
-
-  Interval Bucket(int bucket) const {
-    const int shift = Shift();
-    const int64_t first = Advance(low, static_cast<uint64_t>(bucket) << shift);
-    const uint64_t span = (uint64_t{1} << shift) - 1;
-    return {first, Distance(first, high) < span ? high : Advance(first, span)};
-  }
-};
 
 void Select(const SelectProblem& problem, Device& device);
 void Mark(const MarkProblem& problem, Device& device);

@@ -37,6 +37,10 @@ _WIDE_ROW = 32
 _GATHER_OVERHEAD = 8
 # From this size on, a result gains more from the kernel's huge pages than from fusing.
 _HUGE_BYTES = 32 << 20
+# XLA ranks a shared mask once, and the kernels do for each item. That tells from this many items
+# on, if they have no more elements than these.
+_MANY_ITEMS = 256
+_TINY_EXPANDED, _TINY_COMPACTED, _TINY_FUSED = 24, 64, 256
 
 
 def _tiles(length: int) -> int:
@@ -102,8 +106,8 @@ def _compact_jnp(
 
 
 def _is_many_tiny_items(data: Any, mask: Any, item_size: int, tiny: int) -> bool:
-    """Under one mask. XLA then ranks it once, and the kernels would for each item."""
-    return mask.size == mask.shape[-1] and item_size <= tiny and data.size >= 256 * item_size
+    is_shared = mask.size == mask.shape[-1]
+    return is_shared and item_size <= tiny and data.size >= _MANY_ITEMS * item_size
 
 
 def _prefers_expand_kernel(
@@ -114,7 +118,8 @@ def _prefers_expand_kernel(
     fuses = setting.origin == "fused" if x.size else not is_huge
     if setting.platform == "cpu" and fuses and source.shape[-1] >= _WIDE_ROW:
         return False
-    return not _is_many_tiny_items(x if x.size else source, mask, math.prod(shape), tiny=24)
+    tiny = _TINY_FUSED if fuses else _TINY_EXPANDED
+    return not _is_many_tiny_items(x if x.size else source, mask, math.prod(shape), tiny)
 
 
 def _prefers_compact_kernel(setting: Setting, x: Any, mask: Any, ends: Any, *, size: int) -> bool:
@@ -127,7 +132,7 @@ def _prefers_compact_kernel(setting: Setting, x: Any, mask: Any, ends: Any, *, s
         and not is_huge
     ):
         return False
-    return not _is_many_tiny_items(x, mask, length * width, tiny=64)
+    return not _is_many_tiny_items(x, mask, length * width, _TINY_COMPACTED)
 
 
 count = Operator(

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cpu/device.h"
+#include "cpu/select/interval.h"
 #include "cpu/select/quickselect.h"
 
 namespace jaxmask {

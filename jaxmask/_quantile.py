@@ -328,7 +328,7 @@ def _quantile(
         return found if return_index else found.values
 
     both = select(stay, ~place.whole).values.astype(wide)
-    lower, upper = (lax.slice_in_dim(both, first, None, 2, both.ndim - 2) for first in (0, 1))
+    lower, upper = both[..., 0::2, :], both[..., 1::2, :]
     weight = place.weight if method == "linear" else jnp.where(place.whole, 0, wide.type(0.5))
     if q is not None and method == "linear" and kind_of(q.dtype) == "f":
         # Zero, but with the derivative of the position.

@@ -127,6 +127,11 @@ class Positions(Case):
             [2**24 + 1] * 2,
         )
 
+    def test_no_quantiles(self):
+        for method in ("linear", "midpoint", "lower"):
+            found = jaxmask.quantile(jnp.ones((3, 4)), jnp.zeros(0), 1, method=method)
+            self.assertEqual(found.shape, (0, 3))
+
     def test_very_many_quantiles(self):
         x, q = normal(self.rng, 100_000), self.rng.random(50_000)
         expected = np.interp(q * 99_999, np.arange(100_000), np.sort(x))

@@ -33,7 +33,7 @@ void Launch(Device& device, Kernel kernel, int64_t blocks, const Arguments&... a
   Check(cudaGetLastError());
 }
 
-__device__ __forceinline__ int Thread() { return threadIdx.x; }
+__device__ __forceinline__ int Thread() { return Opaque(threadIdx.x); }
 __device__ __forceinline__ int LaneId() { return threadIdx.x % kWarp; }
 __device__ __forceinline__ int WarpId() { return threadIdx.x / kWarp; }
 __device__ __forceinline__ int64_t GridThread() {

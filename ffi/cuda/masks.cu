@@ -48,11 +48,12 @@ __global__ void __launch_bounds__(kThreads) CountKernel(TiledMask mask) {
 }
 
 // One block turns an item's counts into running counts.
+template <typename T>
 __global__ void __launch_bounds__(kThreads) ScanKernel(TiledMask mask) {
   const int64_t tiles = mask.tiles();
   for (int64_t item = blockIdx.x; item < mask.batch; item += gridDim.x) {
-    const Integers ends(mask.ends, item);
-    int64_t carry = 0;
+    T* const ends = mask.ends.Item<T>(item);
+    T carry = 0;
     for (int64_t base = 0; base < tiles; base += kThreads * kScanItems) {
       const int64_t first = base + Thread() * kScanItems;
       int sums[kScanItems], sum = 0;
@@ -61,7 +62,7 @@ __global__ void __launch_bounds__(kThreads) ScanKernel(TiledMask mask) {
       const Prefix<int> prefix = BlockPrefixSum(sum);
 #pragma unroll
       for (int i = 0; i < kScanItems; ++i) {
-        if (first + i < tiles) ends.Set(first + i, carry + prefix.before + sums[i]);
+        if (first + i < tiles) ends[first + i] = carry + prefix.before + sums[i];
       }
       carry += prefix.total;
     }
@@ -142,7 +143,8 @@ __device__ __forceinline__ int VectorRow(int index) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads) ExpandElementsKernel(ExpandProblem p) {
+__global__ void __launch_bounds__(kThreads, BlocksHolding(kGroup * sizeof(T)))
+    ExpandElementsKernel(ExpandProblem p) {
   const int64_t tiles = p.mask.tiles();
   for (int64_t work = blockIdx.x; work < p.mask.batch * tiles; work += gridDim.x) {
     const int64_t item = work / tiles;
@@ -186,7 +188,7 @@ __global__ void __launch_bounds__(kThreads) ExpandElementsKernel(ExpandProblem p
 
 // With an empty p.x, this gathers positions instead of elements.
 template <typename T>
-__global__ void __launch_bounds__(kThreads, kRoomyBlocks)
+__global__ void __launch_bounds__(kThreads, BlocksHolding(kGroup * sizeof(T)))
     CompactElementsKernel(CompactProblem p, T padding) {
   const int64_t tiles = p.mask.tiles();
   for (int64_t work = blockIdx.x; work < p.mask.batch * tiles; work += gridDim.x) {
@@ -228,6 +230,12 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks)
   }
 }
 
+template <typename Unit>
+struct Move {
+  Unit* to = nullptr;          // null for no move
+  const Unit* from = nullptr;  // null for zeros
+};
+
 // How a tile's rows, seen as one run of units, are cut among blocks.
 struct Slicing {
   Slicing(const TiledMask& mask, int64_t row_bytes, int unit_bytes)
@@ -236,18 +244,29 @@ struct Slicing {
         per_item(mask.tiles() * slices),
         blocks(mask.batch * per_item) {}
 
-  // Calls body(row, column) on this thread's units of a slice, with no division in the loop.
-  template <typename Body>
-  __device__ void ForEachUnit(const RankedTile& tile, int64_t slice, Body body) const {
+  // Makes the moves that move_of(row, column) gives for this thread's units of a slice. There is no
+  // division in the loop, and several loads are in flight before the first store.
+  template <typename Unit, typename MoveOf>
+  __device__ void MoveUnits(const RankedTile& tile, int64_t slice, MoveOf move_of) const {
+    constexpr int kInFlight = 4;
     const Range units = Range{0, tile.rows * row_units}.Piece(slice, slices);
     const int row_step = kThreads / row_units, column_step = kThreads % row_units;
     int64_t unit = units.begin + Thread(), column = unit % row_units;
-#pragma unroll 4
-    for (int row = unit / row_units; unit < units.end; unit += kThreads) {
-      body(row, column);
-      row += row_step;
-      column += column_step;
-      if (column >= row_units) column -= row_units, ++row;
+    for (int row = unit / row_units; unit < units.end;) {
+      Unit values[kInFlight] = {}, *places[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (unit >= units.end) break;
+        const Move<Unit> move = move_of(row, column);
+        places[i] = move.to;
+        if (move.from != nullptr) values[i] = LoadAligned<Unit>(move.from);
+        unit += kThreads, row += row_step, column += column_step;
+        if (column >= row_units) column -= row_units, ++row;
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (places[i] != nullptr) StoreAligned(places[i], values[i]);
+      }
     }
   }
 
@@ -262,14 +281,13 @@ __global__ void __launch_bounds__(kThreads) ExpandRowsKernel(ExpandProblem p, Sl
     const Unit* x = p.x.empty() ? nullptr : p.x.Item<Unit>(item);
     const Unit* source = p.source.Item<Unit>(item);
     Unit* out = p.out.Item<Unit>(item);
-    cut.ForEachUnit(tile, part % cut.slices, [&](int row, int64_t column) {
+    cut.MoveUnits<Unit>(tile, part % cut.slices, [&](int row, int64_t column) -> Move<Unit> {
       const int64_t place = (tile.first_row + row) * cut.row_units + column;
       if (tile.BitsFrom(row) & 1) {
-        const int64_t from = (tile.first_rank + tile.Rank(row)) * cut.row_units + column;
-        StoreAligned(out + place, LoadAligned<Unit>(source + from));
-      } else if (x != out) {
-        StoreAligned(out + place, x != nullptr ? LoadAligned<Unit>(x + place) : Unit{});
+        return {out + place, source + (tile.first_rank + tile.Rank(row)) * cut.row_units + column};
       }
+      if (x == out) return {};
+      return {out + place, x != nullptr ? x + place : nullptr};
     });
     __syncthreads();
   }
@@ -282,11 +300,10 @@ __global__ void __launch_bounds__(kThreads) CompactRowsKernel(CompactProblem p, 
     const RankedTile tile(p.mask, item, part / cut.slices, p.size);
     const Unit* x = p.x.Item<Unit>(item);
     Unit* out = p.out.Item<Unit>(item);
-    cut.ForEachUnit(tile, part % cut.slices, [&](int row, int64_t column) {
-      if (tile.BitsFrom(row) & 1) {
-        StoreAligned(out + (tile.first_rank + tile.Rank(row)) * cut.row_units + column,
-                     LoadAligned<Unit>(x + (tile.first_row + row) * cut.row_units + column));
-      }
+    cut.MoveUnits<Unit>(tile, part % cut.slices, [&](int row, int64_t column) -> Move<Unit> {
+      if ((tile.BitsFrom(row) & 1) == 0) return {};
+      return {out + (tile.first_rank + tile.Rank(row)) * cut.row_units + column,
+              x + (tile.first_row + row) * cut.row_units + column};
     });
     const Range rows = p.mask.Padding(item, p.size);
     const Range rest =
@@ -310,7 +327,9 @@ void DispatchRow(int64_t row_bytes, uintptr_t addresses, Elements elements, Rows
 
 void CountTiles(const TiledMask& mask, Device& device) {
   Launch(device, CountKernel, CeilDiv(mask.batch * mask.tiles(), kWarps), mask);
-  if (mask.tiles() > 1) Launch(device, ScanKernel, mask.batch, mask);
+  if (mask.tiles() == 1) return;
+  Launch(device, mask.ends.width == 4 ? ScanKernel<int32_t> : ScanKernel<int64_t>, mask.batch,
+         mask);
 }
 
 void Expand(const ExpandProblem& p, Device& device) {

@@ -31,8 +31,8 @@ __device__ __forceinline__ void StoreAligned(void* to, T value) {
   *static_cast<T*>(to) = value;
 }
 
-// The same value, which the compiler no longer knows. It then computes multiples of it where they
-// are used, and does not keep them all in registers around a loop.
+// The same value, which the compiler no longer knows. It then computes what follows from it where
+// that is used, and does not keep it all in registers around a loop.
 template <typename T>
 __device__ __forceinline__ T Opaque(T value) {
   if constexpr (sizeof(T) == 4) asm volatile("" : "+r"(value));

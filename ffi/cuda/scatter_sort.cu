@@ -49,7 +49,7 @@ Runs Sort(const ScatterProblem& p, const Entries& entries, bool numbered, Device
   sort(device.Scratch<std::byte>(bytes));
 
   T* bounds = nullptr;
-  if (entries.keys <= entries.size) {
+  if (!numbered && entries.keys <= entries.size) {
     bounds = device.Scratch<T>(2 * entries.keys);
     device.Fill(bounds, 0, 2 * entries.keys * sizeof(T));
     Launch(device, BoundsKernel<T>, blocks, entries, keys.Current(), bounds);

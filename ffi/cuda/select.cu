@@ -6,16 +6,16 @@ namespace jaxmask {
 namespace {
 
 template <typename Word>
-__global__ void __launch_bounds__(kThreads, kRoomyBlocks) MarkKernel(MarkProblem p, int64_t tiles) {
+__global__ void __launch_bounds__(kThreads, kRowTileBlocks)
+    MarkKernel(MarkProblem p, int64_t tiles) {
   for (int64_t work = blockIdx.x; work < p.rows.batch * tiles; work += gridDim.x) {
     const Row<Word> row(p.rows, work / tiles);
     const auto [key, position] = p.Cut<typename Row<Word>::Signed>(row.item);
     if (position < 0) continue;
     const TagOf<Word> cut = row.MakeTag(row.ToWord(key), position);
     uint8_t* const out = p.out.Item<uint8_t>(row.item);
-    RowTile<Word>(row, work % tiles * RowTile<Word>::kLength).ForEach([&](TagOf<Word> tag) {
-      if (tag <= cut) out[row.Position(tag)] = 1;
-    });
+    const RowTile<Word> tile(row, work % tiles * RowTile<Word>::kLength);
+    tile.ForEachPosition(tile.AtMost(cut), [&](Word marked) { out[marked] = 1; });
   }
 }
 

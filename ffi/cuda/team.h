@@ -9,7 +9,7 @@ template <int kMembers>
 struct Team {
   static constexpr int kSize = kMembers, kPerBlock = kThreads / kMembers;
 
-  __device__ static int Member() { return threadIdx.x % kSize; }
+  __device__ static int Member() { return unsigned(Thread()) % kSize; }
   __device__ static int64_t InGrid() { return int64_t{blockIdx.x} * kPerBlock + InBlock(); }
   __device__ static int64_t PerGrid() { return int64_t{gridDim.x} * kPerBlock; }
 

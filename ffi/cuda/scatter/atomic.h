@@ -31,10 +31,11 @@ __device__ __forceinline__ void AtomicStep(Reduction op, T* z, T seen, T u) {
   reversed || std::is_unsigned_v<T> ? apply(bits) : apply(static_cast<Signed>(bits));
 }
 
-// Applies the updates to `out`, which is laid out like the result.
+// Applies the updates to `out`, which is laid out like the result. With `peeks`, it reads first to
+// see if an update of max or min has already lost.
 template <typename T>
 __device__ __forceinline__ void ApplyAll(const ScatterProblem& p, const Entries& entries,
-                                         const Spread& spread, T* out) {
+                                         const Spread& spread, T* out, bool peeks) {
   entries.ForEach(entries.size, spread.threads, [&](int64_t copy, int64_t i, int64_t thread) {
     const T* const updates = reinterpret_cast<const T*>(entries.Source(p, copy, i));
     T u[Spread::kUnits] = {}, seen[Spread::kUnits] = {};
@@ -42,9 +43,9 @@ __device__ __forceinline__ void ApplyAll(const ScatterProblem& p, const Entries&
     const int64_t key = entries.Key(i);
     if (key == entries.keys) return;
     T* const z = out + (copy * p.places.slots + key) * p.width;
-    if (IsExtreme(p.reduction)) {
-      spread.ForEach(thread, [&](int own, int64_t column) { seen[own] = Peek(z[column]); });
-    }
+    spread.ForEach(thread, [&](int own, int64_t column) {
+      seen[own] = peeks ? Peek(z[column]) : Identity<T>(p.reduction);
+    });
     spread.ForEach(thread, [&](int own, int64_t column) {
       AtomicStep(p.reduction, z + column, seen[own], u[own]);
     });
@@ -54,12 +55,12 @@ __device__ __forceinline__ void ApplyAll(const ScatterProblem& p, const Entries&
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     AtomicKernel(ScatterProblem p, Entries entries, Spread spread) {
-  ApplyAll(p, entries, spread, p.out.Item<T>(0));
+  ApplyAll(p, entries, spread, p.out.Item<T>(0), /*peeks=*/IsExtreme(p.reduction));
 }
 
 // All blocks would contend for the few elements of a small result, so each reduces into its own.
 inline constexpr int kPrivateBytes = Tuned(24 << 10, 256);
-inline constexpr int64_t kPrivateBlocks = Tuned(1024, 3);
+inline constexpr int64_t kMostPrivateBlocks = Tuned(1024, 3), kFewestPrivateBlocks = Tuned(256, 1);
 // Updates that a block needs for each element, to pay for merging its result.
 inline constexpr int64_t kPrivateUpdates = 4;
 
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(kThreads)
   T* const own = Shared<Private>().of;
   for (int i = Thread(); i < size; i += kThreads) own[i] = Identity<T>(p.reduction);
   __syncthreads();
-  ApplyAll(p, entries, spread, own);
+  ApplyAll(p, entries, spread, own, /*peeks=*/false);
   __syncthreads();
   const T identity = Identity<T>(p.reduction);
   for (int i = Thread(); i < size; i += kThreads) {
@@ -112,8 +113,8 @@ inline bool ScatterWithAtomics(const ScatterProblem& p, Device& device) {
       const int64_t blocks = entries.Blocks(entries.size, spread.threads);
       const int64_t size = p.places.batch * p.places.slots * p.width;
       const int64_t paying = p.places.entries / (p.places.slots * kPrivateUpdates);
-      if (size * sizeof(T) <= kPrivateBytes && paying >= kPrivateBlocks / 16 + 1) {
-        Launch(device, PrivateAtomicKernel<T>, std::min({blocks, paying, kPrivateBlocks}), p,
+      if (size * sizeof(T) <= kPrivateBytes && paying >= kFewestPrivateBlocks) {
+        Launch(device, PrivateAtomicKernel<T>, std::min({blocks, paying, kMostPrivateBlocks}), p,
                entries, spread, static_cast<int>(size));
       } else {
         Launch(device, AtomicKernel<T>, blocks, p, entries, spread);

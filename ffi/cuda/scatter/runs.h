@@ -43,13 +43,14 @@ struct Runs {
   Entries entries;
   const std::byte* keys;
   const std::byte* payloads;  // the entries' numbers, or their updates
-  const std::byte* bounds;    // of each key's run; null if there are more keys than entries
+  const std::byte* bounds;    // of each key's run; may be null
   int width;
   bool carries_updates;
 };
 
-// An update that is no larger than its number is sorted in its place, which spares a random read,
-// unless `numbered`. In a file of its own, since CUB's sort is slow to compile.
+// `numbered` asks for the entries' numbers alone. Otherwise an update that is no larger than its
+// number is sorted in its place, which spares a random read. In a file of its own, since CUB's sort
+// is slow to compile.
 Runs SortIntoRuns(const ScatterProblem& p, bool numbered, Device& device);
 
 }  // namespace jaxmask

@@ -8,12 +8,13 @@
 
 namespace jaxmask {
 
-// Elements of a row that a thread holds at a time.
+// Elements of a row that a thread holds at a time: the most that ptxas does not spill.
 template <typename Word>
-inline constexpr int kRowItems = Tuned(128 / sizeof(Word), 4);
+inline constexpr int kRowItems = Tuned(120 / sizeof(Word), 4);
 
 template <typename Word>
 using RowTile = Tile<Word, BlockTeam, kRowItems<Word>>;
+inline constexpr int kRowTileBlocks = BlocksHolding(sizeof(RowTile<uint32_t>::keys));
 
 // A sample reads a whole memory sector, so a row gives one for this many elements, within limits.
 inline constexpr int64_t kElementsPerSample = 64, kFewestSamples = 512, kMostSamples = 8192;
@@ -26,7 +27,8 @@ inline constexpr int64_t kShortlist = Tuned(4096, 200);
 // Blocks that share a step of sifting, over all searches. Each adds its histogram to one in memory.
 inline constexpr int64_t kSiftingBlocks = Tuned(512, 4);
 
-// Ranks share the pass over a row while their candidates fit in this, or a quarter of the input.
+// As many ranks and rows are searched at once as have room for their candidates in this, or in a
+// quarter of the input.
 inline constexpr int64_t kCandidateBytes = Tuned(64 << 20, 64 << 10);
 inline constexpr int64_t kMostSharingRanks = 32;
 
@@ -90,18 +92,27 @@ struct Sieve {
   unsigned listed, blocks_done;
 };
 
-// Searches are numbered by row, and then by slot.
+// The searches that run at once. They are numbered by row, and then by slot.
 template <typename Word>
 struct LongRows {
   SelectProblem p;
-  int64_t first_slot, slots;
-  int samples;
+  int64_t first_row, first_slot;
+  unsigned rows;  // the room for candidates limits these, and their tiles too
+  int slots, samples;
   int64_t capacity;  // candidates for each search
   SearchState<Word>* states;
   TagOf<Word>* candidates;
   Sieve<Word>* sieves;  // null if the candidates are few
 
-  JAXMASK_INLINE int64_t searches() const { return p.rows.count() * slots; }
+  JAXMASK_INLINE int64_t searches() const { return rows * slots; }
+
+  // Near either end of a row a bracket is narrow anyway.
+  JAXMASK_INLINE int SamplesFor(int64_t rank) const {
+    const int64_t margin = p.rows.length / 256;
+    return rank < margin || rank > p.rows.length - margin ? samples / 4 : samples;
+  }
+
+  __device__ Row<Word> RowOf(int64_t search) const { return {p.rows, first_row + search / slots}; }
 
   __device__ int64_t Rank(const Row<Word>& row, int slot) const {
     return RankOf(p, row, first_slot + slot);
@@ -155,7 +166,7 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks) BracketKernel(LongRows
   const Searcher<Word, BlockTeam> searcher;
   const int64_t length = job.p.rows.length;
   for (int64_t index = blockIdx.x; index < job.searches(); index += gridDim.x) {
-    const Row<Word> row(job.p.rows, index / job.slots);
+    const Row<Word> row = job.RowOf(index);
     const int slot = index % job.slots;
     const int64_t rank = job.Rank(row, slot);
     int owner = slot;
@@ -163,9 +174,7 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks) BracketKernel(LongRows
 
     TagOf<Word> low = 0, high = row.GreatestTag();
     if (owner == slot) {
-      // Near either end a bracket is narrow anyway.
-      const bool is_extreme = min(rank, length - rank) < length / 256;
-      const int size = is_extreme ? job.samples / 4 : job.samples;
+      const int size = job.SamplesFor(rank);
       // The candidates' room is still free, and larger.
       const Remainder<Word> sample{row, job.candidates + index * job.capacity, size};
       DrawSample(row, size, job.candidates + index * job.capacity);
@@ -192,16 +201,17 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks) BracketKernel(LongRows
 }
 
 template <typename Word>
-__global__ void __launch_bounds__(kThreads, BlocksHolding(sizeof(RowTile<Word>::keys)))
-    CollectKernel(LongRows<Word> job, int64_t tiles) {
+__global__ void __launch_bounds__(kThreads, kRowTileBlocks)
+    CollectKernel(LongRows<Word> job, unsigned tiles) {
   struct Room {
     int64_t start;
   };
   Room& room = Shared<Room>();
-  for (int64_t work = blockIdx.x; work < job.p.rows.count() * tiles; work += gridDim.x) {
-    const int64_t first_search = work / tiles * job.slots;
-    const Row<Word> row(job.p.rows, work / tiles);
-    const RowTile<Word> tile(row, work % tiles * RowTile<Word>::kLength);
+  for (unsigned work = blockIdx.x; work < job.rows * tiles; work += gridDim.x) {
+    // Adjacent blocks take adjacent rows, which share memory sectors if they are columns.
+    const unsigned first_search = work % job.rows * job.slots;
+    const Row<Word> row(job.p.rows, job.first_row + work % job.rows);
+    const RowTile<Word> tile(row, int64_t{work / job.rows} * RowTile<Word>::kLength);
     if (job.p.propagate_nan) {
       const Counter own = tile.FirstNan();
       Counter& first = job.states[first_search].first_nan;
@@ -211,12 +221,8 @@ __global__ void __launch_bounds__(kThreads, BlocksHolding(sizeof(RowTile<Word>::
       SearchState<Word>& state = job.states[first_search + slot];
       const TagOf<Word> low = state.low, high = state.high;
       if (state.owner != slot) continue;
-      unsigned below = 0, inside = 0;
-      tile.ForEachItem([&](int i, TagOf<Word> tag) {
-        if (tag < low) below |= 1u << i;
-        if (tag <= high) inside |= 1u << i;
-      });
-      below &= tile.present, inside &= tile.present & ~below;
+      const unsigned below = low == 0 ? 0 : tile.AtMost(low - 1);
+      const unsigned inside = tile.AtMost(high) & ~below;
       // Two sums in one.
       const Prefix<int> prefix = BlockPrefixSum<int>(__popc(below) << 16 | __popc(inside));
       const int count = prefix.total & 0xffff;
@@ -226,10 +232,15 @@ __global__ void __launch_bounds__(kThreads, BlocksHolding(sizeof(RowTile<Word>::
       }
       __syncthreads();
       if (inside == 0 || room.start + count > job.capacity) continue;
-      TagOf<Word>* const out = job.candidates + (first_search + slot) * job.capacity + room.start;
-      unsigned place = prefix.before & 0xffff;
-      tile.ForEachItem([&](int i, TagOf<Word> tag) {
-        if (inside >> i & 1) out[place++] = tag;
+      TagOf<Word>* out = job.candidates + (first_search + slot) * job.capacity + room.start +
+                         (prefix.before & 0xffff);
+      // The few are read again from the cache, since registers cannot be indexed.
+      row.WithElements([&](const auto* x) {
+        tile.ForEachPosition(inside, [&](Word position) {
+          Word key[] = {Word(x[position * row.rows.columns])};
+          row.Encode(key);
+          *out++ = row.MakeTag(key[0], position);
+        });
       });
     }
   }
@@ -247,7 +258,7 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks)
   const Searcher<Word, BlockTeam> searcher;
   for (int64_t work = blockIdx.x; work < job.searches() * shares; work += gridDim.x) {
     const int64_t index = work / shares;
-    const Row<Word> row(job.p.rows, index / job.slots);
+    const Row<Word> row = job.RowOf(index);
     Progress<Word> progress = job.ProgressOf(row, index);
     if (progress.size <= kShortlist) continue;
     Sieve<Word>& sieve = job.sieves[index];
@@ -291,7 +302,7 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks) FinishKernel(LongRows<
   const Searcher<Word, BlockTeam> searcher;
   for (int64_t index = blockIdx.x; index < job.searches(); index += gridDim.x) {
     const int slot = index % job.slots;
-    const Row<Word> row(job.p.rows, index / job.slots);
+    const Row<Word> row = job.RowOf(index);
     auto [search, tags, size] = job.ProgressOf(row, index);
     if (job.p.leading) search.low = 0, search.count = size;
     searcher.Answer(job.p, row, Remainder<Word>{row, tags, size}, search, job.first_slot + slot,
@@ -300,40 +311,49 @@ __global__ void __launch_bounds__(kThreads, kRoomyBlocks) FinishKernel(LongRows<
 }
 
 template <typename Word>
-void SelectLongRows(const SelectProblem& p, Device& device) {
-  const int64_t length = p.rows.length, rows = p.rows.count();
-  LongRows<Word> job{p};
-  job.samples = Clamp(length / kElementsPerSample, kFewestSamples, kMostSamples);
-  // The median's bracket is the widest, and its share of the row varies too.
-  const float widest = Bracket(length / 2, job.samples, length, kDeviations).size();
-  job.capacity = (widest + kDeviations * sqrtf(widest)) / job.samples * length;
-  if (p.leading) job.capacity += p.slots;
-
-  const int64_t budget = std::max(kCandidateBytes, rows * length * p.rows.x.width / 4);
-  const int64_t pairs = budget / (2 * rows * job.capacity * sizeof(TagOf<Word>));
-  const int64_t slots = std::min(Searches(p), Clamp(2 * pairs, 2, kMostSharingRanks));
-  job.states = device.Scratch<SearchState<Word>>(rows * slots);
-  job.candidates = device.Scratch<TagOf<Word>>(rows * slots * job.capacity);
-
-  // Enough steps to reach a shortlist from any data.
-  int steps = 0;
-  if (job.capacity > (p.leading ? 8 : 1) * kBlockTags) {
-    const int bits = 8 * p.rows.x.width + std::bit_width(uint64_t(length / kShortlist));
-    steps = CeilDiv(bits, Searcher<Word, BlockTeam>::kDigitBits) + 1;
-    job.sieves = device.Scratch<Sieve<Word>>(rows * slots);
-  }
-  const int64_t tiles = CeilDiv(length, RowTile<Word>::kLength);
-  for (; job.first_slot < Searches(p); job.first_slot += slots) {
-    job.slots = std::min(slots, Searches(p) - job.first_slot);
-    Launch(device, BracketKernel<Word>, job.searches(), job);
-    Launch(device, CollectKernel<Word>, rows * tiles, job, tiles);
+void RunSearches(const LongRows<Word>& job, Device& device) {
+  const int64_t length = job.p.rows.length, tiles = CeilDiv(length, RowTile<Word>::kLength);
+  Launch(device, BracketKernel<Word>, job.searches(), job);
+  Launch(device, CollectKernel<Word>, job.rows * tiles, job, unsigned(tiles));
+  if (job.sieves != nullptr) {
+    // Enough steps to reach a shortlist from any data.
+    const int bits = 8 * job.p.rows.x.width + std::bit_width(uint64_t(length / kShortlist));
+    const int steps = CeilDiv(bits, Searcher<Word, BlockTeam>::kDigitBits) + 1;
     // A share must also be short enough for 32-bit counters.
     const int64_t shares = Clamp(kSiftingBlocks / job.searches(), CeilDiv(length, 1 << 30),
                                  CeilDiv(job.capacity, kShortlist));
     for (int step = 0; step < steps; ++step) {
       Launch(device, SiftKernel<Word>, job.searches() * shares, job, shares);
     }
-    Launch(device, FinishKernel<Word>, job.searches(), job);
+  }
+  Launch(device, FinishKernel<Word>, job.searches(), job);
+}
+
+template <typename Word>
+void SelectLongRows(const SelectProblem& p, Device& device) {
+  const int64_t length = p.rows.length, rows = p.rows.count();
+  LongRows<Word> job{p};
+  job.samples = Clamp(length / kElementsPerSample, kFewestSamples, kMostSamples);
+  // The median's bracket is the widest, and the share of the row that it holds varies too.
+  const int64_t rank = p.leading ? p.slots - 1 : length / 2, samples = job.SamplesFor(rank);
+  const Range widest = Bracket(rank, samples, length, kDeviations);
+  const double root = std::sqrt(p.leading ? widest.end + 1 : widest.size()) + kDeviations / 2;
+  job.capacity = Clamp(root * root / samples * length, job.samples, length);
+
+  const int64_t budget = std::max(kCandidateBytes, p.rows.x.items * p.rows.x.item_bytes / 4);
+  const int64_t room = budget / (job.capacity * sizeof(TagOf<Word>));
+  const int64_t slots = std::min(Searches(p), Clamp(room / 2 * 2, 2, kMostSharingRanks));
+  const int64_t group = CeilDiv(rows, CeilDiv(rows, Clamp(room / slots, 1, rows)));
+  job.states = device.Scratch<SearchState<Word>>(group * slots);
+  job.candidates = device.Scratch<TagOf<Word>>(group * slots * job.capacity);
+  if (job.capacity > kBlockTags) job.sieves = device.Scratch<Sieve<Word>>(group * slots);
+
+  for (job.first_row = 0; job.first_row < rows; job.first_row += group) {
+    job.rows = std::min(group, rows - job.first_row);
+    for (job.first_slot = 0; job.first_slot < Searches(p); job.first_slot += slots) {
+      job.slots = std::min(slots, Searches(p) - job.first_slot);
+      RunSearches(job, device);
+    }
   }
 }
 

@@ -38,8 +38,8 @@ __global__ void __launch_bounds__(kThreads, BlocksHolding(kItems * (sizeof(Word)
 }
 
 template <typename Word, typename Team, int kItems>
-__global__ void __launch_bounds__(kThreads, BlocksHolding((kItems * 3 / 2 + 4) * sizeof(Word) *
-                                                          sizeof(Word) / 4))
+__global__ void __launch_bounds__(kThreads,
+                                  BlocksHolding((kItems + 4) * (sizeof(Word) == 4 ? 6 : 16)))
     TeamSelectKernel(SelectProblem p) {
   struct FirstNan {
     unsigned position;

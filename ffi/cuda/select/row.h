@@ -87,15 +87,14 @@ struct Tile {
   __device__ __forceinline__ Tile(const Row<Word>& row, int64_t begin)
       : row(row), first(begin + Team::Member()) {
     const int length = min(row.rows.length - begin, int64_t{kLength});
-    const int own = (length - Team::Member() + Team::kSize - 1) / Team::kSize;
-    present = (uint64_t{1} << own) - 1;
-    row.WithElements([&](const auto* x) { Load(x, keys); });
+    present = FirstItems((length - Team::Member() + Team::kSize - 1) / Team::kSize);
     if (!row.rows.where.empty()) {
       uint8_t flags[kItems];
       Load(row.Where(), flags);
 #pragma unroll
       for (int i = 0; i < kItems; ++i) present &= ~(unsigned{flags[i] == 0} << i);
     }
+    row.WithElements([&](const auto* x) { Load(x, keys); });
     row.Encode(keys);
   }
 
@@ -115,6 +114,31 @@ struct Tile {
     ForEachItem([&](int i, TagOf<Word> tag) {
       if (bits >> i & 1) body(tag);
     });
+  }
+
+  // A bit for each present item whose tag is at most `limit`.
+  __device__ __forceinline__ unsigned AtMost(TagOf<Word> limit) const {
+    const auto keys_at_most = [&](Word greatest) {
+      unsigned bits = 0;
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        if (keys[i] <= greatest) bits |= 1u << i;
+      }
+      return bits;
+    };
+    // Ties with the limit's key count up to its position. Most tiles are all on one side of that.
+    const Word key = limit >> Row<Word>::kBits, position = row.Position(limit);
+    const unsigned early = position < first ? 0 : FirstItems((position - first) / Team::kSize + 1);
+    unsigned bits = 0;
+    if ((present & early) != 0) bits = keys_at_most(key) & early;
+    if ((present & ~early) != 0 && key != 0) bits |= keys_at_most(key - 1);
+    return bits & present;
+  }
+
+  // Calls body(position) on the items of these bits.
+  template <typename Body>
+  __device__ __forceinline__ void ForEachPosition(unsigned bits, Body body) const {
+    for (; bits != 0; bits &= bits - 1) body(first + (__ffs(bits) - 1) * Team::kSize);
   }
 
   // This member's first NaN, or the row's length.
@@ -138,6 +162,10 @@ struct Tile {
   Word keys[kItems];
 
  private:
+  __device__ static unsigned FirstItems(Word count) {
+    return count >= 32 ? ~0u : (1u << count) - 1;
+  }
+
   template <typename From, typename To>
   __device__ __forceinline__ void Load(const From* from, To (&to)[kItems]) const {
     const auto load = [&](int64_t stride) {

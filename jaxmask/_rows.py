@@ -98,7 +98,9 @@ class RowMask:
 
     def select(self, x: jax.Array, size: int, fill: jax.Array | None) -> jax.Array:
         """The true rows of `x[B..., N, R]`, padded to `size` with `fill`, or zeros for None."""
-        [out] = compact(x, *self._shared_by(x), size=size, implementation=self.implementation)
+        [out] = compact(
+            x, *self._shared_by(x), size=size, width=x.shape[-1], implementation=self.implementation
+        )
         if fill is None:
             return out
         return jnp.where(at_rank(self.filled(size)[:, None], out.ndim), out, fill.astype(x.dtype))

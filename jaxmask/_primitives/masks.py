@@ -2,15 +2,16 @@
 
     count(mask[N])                                -> ends[T]
     expand(x[shape], mask[N], ends, source[M, R]) -> [shape]
-    compact(x[N, R], mask[N], ends)               -> [size, R]
+    compact(x[shape], mask[N], ends)              -> [size, R]
     locate(mask[N], ends)                         -> [size]
 
 `ends` holds the number of trues up to the end of each tile of the mask, so its last entry is their
 total. It is computed once and serves the check, the kernel and the gradient's kernel. A guard tied
 to it therefore also fires when only a gradient is asked for.
 
-expand sees `x` as [N, R], and gives its i-th true row `source[i]` while i < M. An empty `x` stands
-for zeros.
+Both see `x` as [N, R]. It keeps the user's shape, so that XLA can make it in place.
+
+expand gives the i-th true row `source[i]` while i < M. An empty `x` stands for zeros.
 
 compact packs the first `size` true rows and pads with zeros; locate packs their positions and pads
 with N.
@@ -98,11 +99,12 @@ def _locate_jnp(mask: jax.Array, ends: jax.Array, *, size: int) -> list[jax.Arra
 
 
 def _compact_jnp(
-    x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int, setting: Setting
+    x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int, width: int, setting: Setting
 ) -> list[jax.Array]:
     [positions] = locate(mask, ends, size=size, implementation=setting.implementation)
     filled = lax.iota(ends.dtype, size) < ends[-1]
-    return [jnp.where(filled[:, None], _take_rows(x, positions), jnp.zeros((), x.dtype))]
+    rows = _take_rows(x.reshape(mask.size, width), positions)
+    return [jnp.where(filled[:, None], rows, jnp.zeros((), x.dtype))]
 
 
 def _is_many_tiny_items(data: Any, mask: Any, item_size: int, tiny: int) -> bool:
@@ -122,9 +124,11 @@ def _prefers_expand_kernel(
     return not _is_many_tiny_items(x if x.size else source, mask, math.prod(shape), tiny)
 
 
-def _prefers_compact_kernel(setting: Setting, x: Any, mask: Any, ends: Any, *, size: int) -> bool:
+def _prefers_compact_kernel(
+    setting: Setting, x: Any, mask: Any, ends: Any, *, size: int, width: int
+) -> bool:
     """A gather fuses with what makes `x`, which then skips all the other rows."""
-    length, width = x.shape[-2:]
+    length = mask.shape[-1]
     is_huge = x.size * x.dtype.itemsize * size >= length * _HUGE_BYTES
     if (
         setting.origin == "fused"
@@ -152,7 +156,7 @@ expand = Operator(
 compact = Operator(
     "compact",
     batch_rank=lambda x, mask, ends, **_: mask.ndim - 1,
-    results=lambda x, mask, ends, *, size: [((size, x.shape[1]), x.dtype)],
+    results=lambda x, mask, ends, *, size, width: [((size, width), x.dtype)],
     jnp_lowering=_compact_jnp,
     prefers_kernel=_prefers_compact_kernel,
 )
@@ -192,8 +196,7 @@ def _expand_transpose(
         zeros = shared_zeros(mask.ndim - 1, (size, width), cotangent.dtype)
         [x_bar] = expand(cotangent, mask, ends, zeros, shape=shape, **params)
     if ad.is_undefined_primal(source):
-        rows = cotangent.reshape(*cotangent.shape[: mask.ndim - 1], mask.shape[-1], width)
-        [source_bar] = compact(rows, mask, ends, size=size, **params)
+        [source_bar] = compact(cotangent, mask, ends, size=size, width=width, **params)
     return [x_bar, None, None, source_bar]
 
 
@@ -204,8 +207,9 @@ def _compact_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any)
 
 @compact.def_transpose
 def _compact_transpose(
-    cotangents: Sequence[Any], x: Any, mask: Any, ends: Any, *, size: int, **params: Any
+    cotangents: Sequence[Any], x: Any, mask: Any, ends: Any, *, size: int, width: int, **params: Any
 ) -> list[Any]:
     [cotangent] = cotangents
     zeros = shared_zeros(mask.ndim - 1, (0,), cotangent.dtype)
-    return [*expand(zeros, mask, ends, cotangent, shape=x.aval.shape[-2:], **params), None, None]
+    shape = x.aval.shape[mask.ndim - 1 :]
+    return [*expand(zeros, mask, ends, cotangent, shape=shape, **params), None, None]

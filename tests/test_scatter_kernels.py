@@ -211,6 +211,18 @@ class Layouts(BackendCase):
                 whole = np.broadcast_to(updates, picked)
                 assert_same(actual, reference.scatter_along_axis(x, indices, whole, 1, reduce))
 
+    @parameterized.parameters("int8", "bfloat16", "int32", "float64")
+    def test_one_update_for_many_indices(self, dtype):
+        self.enable_x64_for(dtype)
+        x, indices = (
+            np.zeros((2, 999), jnp.dtype(dtype)),
+            self.rng.integers(999, size=9001, dtype="i"),
+        )
+        add = lambda x, update: self.jm.scatter(x, indices, update, reduce="add")
+        updates = np.array([1, 3]).astype(x.dtype)
+        expected = np.bincount(indices, minlength=999) * np.array([[1], [3]])
+        assert_same(jax.vmap(add)(x, updates), expected.astype(x.dtype))
+
     def test_one_array_as_x_and_updates(self):
         x, indices = operand(self.rng, (500, 8), "int32"), np.arange(500)[::-1]
         run = jax.jit(lambda x: self.jm.scatter(x, indices, x, reduce="add"), donate_argnums=0)

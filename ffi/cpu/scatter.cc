@@ -90,7 +90,9 @@ class Scatterer {
     const Places& places = p_.places;
     const int64_t rows = items.size() * places.slots;
     int64_t one = 1, *const counts = counts_.Reserve(rows);
-    std::fill_n(counts, rows, p_.include_self);
+    device_.ParallelRanges(rows, sizeof(one), [&](Range part) {
+      std::fill(counts + part.begin, counts + part.end, p_.include_self);
+    });
     const Arithmetic add = ArithmeticFor({ElementType::kUnsigned, sizeof(one)}, Reduction::kAdd);
     Pass(places, OneRow(&one), 0, 1, add).Run(items, reinterpret_cast<std::byte*>(counts), device_);
     device_.ParallelRanges(rows, wide_row_bytes_ + 8, [&](Range part) {

@@ -1,4 +1,6 @@
 // The loops of cpu/scatter/arithmetic.h. The compiler vectorizes them along a row.
+#include <span>
+
 #include "cpu/scatter/arithmetic.h"
 
 namespace jaxmask {
@@ -208,12 +210,24 @@ void Merge(const std::byte* from, std::byte* to, int64_t count) {
 
 template <typename Wide>
 void AverageRows(std::byte* sums, const int64_t* counts, int64_t rows, int64_t width) {
-  Wide* row = reinterpret_cast<Wide*>(sums);
-  for (int64_t i = 0; i < rows; ++i, row += width) {
-    const int64_t count = counts[i];
-    if (count <= 1) continue;
+  // A row that needs no division keeps its bits. The others are listed first, since a branch for
+  // each row would often be mispredicted.
+  constexpr int kListed = 256;
+  for (int64_t first = 0; first < rows; first += kListed) {
+    int64_t listed[kListed], size = 0;
+    for (int64_t i = first; i < std::min(rows, first + kListed); ++i) {
+      listed[size] = i;
+      size += counts[i] > 1;
+    }
+    for (const int64_t i : std::span(listed, size)) {
+      Wide* const row = reinterpret_cast<Wide*>(sums) + i * width;
+      const auto divide = [count = counts[i]](Wide* z, const Wide*, int64_t length)
+                              __attribute__((always_inline)) {
 #pragma omp simd
-    for (int64_t j = 0; j < width; ++j) row[j] = Average(row[j], count);
+                                for (int64_t j = 0; j < length; ++j) z[j] = Average(z[j], count);
+                              };
+      width * sizeof(Wide) < 64 ? InKnownLengths(row, row, width, divide) : divide(row, row, width);
+    }
   }
 }
 

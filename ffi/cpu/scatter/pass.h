@@ -17,8 +17,9 @@ class Pass {
       : places_(places),
         decoder_(places, updates, source_step),
         updates_(updates),
+        has_one_update_(source_step == 0),
         has_plain_elements_(arithmetic.apply_elements != nullptr && width == 1 &&
-                            source_step == 1 && places.depth == 1 && places.columns == 1 &&
+                            places.depth == 1 && places.columns == 1 &&
                             places.coordinates.width == 4 && places.entries >= kManyElements),
         width_(width),
         row_bytes_(width * arithmetic.wide_bytes),
@@ -43,6 +44,7 @@ class Pass {
  private:
   // With fewer, it is faster to gather several items' updates into one block.
   static constexpr int64_t kManyElements = 16;
+  static constexpr int64_t kRepeatedBytes = 8192;  // a power of two
   // Narrower strips balance as well, but waste more of what the hardware prefetches.
   static constexpr int64_t kStripBytes = 4096;
 
@@ -100,19 +102,36 @@ class Pass {
   void RunShare(const Share& share, Range columns, std::byte* targets) const {
     const bool is_far = item_bytes() > kNearBytes;
     if (has_plain_elements_ && share.slots.size() == places_.slots) {
-      const int64_t first = share.entries.begin;
       for (int64_t item = share.items.begin; item < share.items.end;
            ++item, targets += item_bytes()) {
-        arithmetic_.apply_elements(arithmetic_.type,
-                                   {targets, updates_.Item(item) + first * updates_.width,
-                                    places_.coordinates.Item<int32_t>(item) + first,
-                                    share.entries.size(), places_.slots, is_far});
+        RunElements(item, share.entries, targets, is_far);
       }
       return;
     }
     const Strip strip{targets, updates_.data, width_, columns, is_far};
     decoder_.ForEachBlock(
         share, [&](const Block& block) { arithmetic_.apply(arithmetic_.type, strip, block); });
+  }
+
+  void RunElements(int64_t item, Range entries, std::byte* targets, bool is_far) const {
+    const auto apply = [&](const std::byte* sources, int64_t first, int64_t count) {
+      const int32_t* const coordinates = places_.coordinates.Item<int32_t>(item) + first;
+      arithmetic_.apply_elements(arithmetic_.type,
+                                 {targets, sources, coordinates, count, places_.slots, is_far});
+    };
+    const int bytes = arithmetic_.type.width;
+    const std::byte* const updates = updates_.Item(item);
+    if (!has_one_update_)
+      return apply(updates + entries.begin * bytes, entries.begin, entries.size());
+    // Copies of the one update, in the first-level cache, serve each piece.
+    alignas(64) std::byte copies[kRepeatedBytes];
+    const int64_t piece = std::min(entries.size(), kRepeatedBytes / bytes);
+    std::memcpy(copies, updates, bytes);
+    for (int64_t done = bytes; done < piece * bytes; done *= 2)
+      std::memcpy(copies + done, copies, done);
+    for (int64_t first = entries.begin; first < entries.end; first += piece) {
+      apply(copies, first, std::min(piece, entries.end - first));
+    }
   }
 
   // Cuts the slots where a sample of the updates splits evenly, so that skew keeps all threads
@@ -135,7 +154,7 @@ class Pass {
   const Places& places_;
   const Decoder decoder_;
   const Operand updates_;
-  const bool has_plain_elements_;
+  const bool has_one_update_, has_plain_elements_;
   const int64_t width_, row_bytes_;
   const Arithmetic& arithmetic_;
 };

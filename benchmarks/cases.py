@@ -118,7 +118,10 @@ CASES = [
     # Well beyond an H100's 50 MB of L2.
     gpu_case("masked_scatter 128M", 2.5, masks.masked_scatter, 128 * M),
     gpu_case("masked_select 128M", 2.5, masks.masked_select, 128 * M),
+    gpu_case("masked_scatter 16,384 rows of 4096", LEVEL, masks.masked_scatter, 16384, 4096),
     gpu_case("median 64M", 10, order.median, 64 * M),
+    gpu_case("median rows (262144, 256)", 2, order.median, (262144, 256)),
+    gpu_case("topk 50 of (512, 131072)", 2, order.topk, (512, 131072), 50),
     gpu_case("kthvalue (512, 131072)", 2, order.kthvalue, (512, 131072)),
     gpu_case("topk_mask 50 of (512, 131072)", 2, order.topk_mask, (512, 131072), 50),
     gpu_case("scatter add, 1M rows of 128", 2, scatter.scatter, 2**17, M, 128),

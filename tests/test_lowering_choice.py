@@ -1,16 +1,17 @@
-"""What `implementation=None` runs on a CPU, and that each choice gives the same result."""
+"""What `implementation=None` runs, and that each choice gives the same result."""
 
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from absl.testing import parameterized
 
 import jaxmask as jm
 from jaxmask import _kernels
 from tests.backends import BackendCase, on
-from tests.reference import masks
+from tests.reference import masks, order
 from tests.util import assert_equal, assert_fails, assert_same, normal, random_mask
 
 
@@ -67,6 +68,13 @@ class Choice(BackendCase):
         expected[:, mask] = values
         assert_same(jax.jit(fused)(x, mask, values), expected)
 
+    def test_many_short_rows_are_counted_by_xla(self):
+        x = np.where(random_mask(self.rng, (200, 5)), normal(self.rng, (200, 5)), np.nan)
+        run = lambda x: jm.nanmedian(x, 1)
+        self.assertIn(("tally", "9x1xi32"), kernels_in(run, x[:9]))
+        self.assertEqual({name for name, _ in kernels_in(run, x)}, {"select"})
+        assert_same(run(x), order.median(x, 1, skip_nan=True)[0])
+
     def test_topk_mask_makes_its_operand_once(self):
         run = jax.jit(lambda x: jm.topk_mask(jnp.sin(x), 5))
         self.assertEqual(run.lower(jnp.zeros((3, 900))).compile().as_text().count(" sine("), 1)
@@ -109,3 +117,13 @@ class Choice(BackendCase):
             jax.jit(run)(self.x, -47),
             np.where(np.arange(50)[:, None] == 3, np.float32(row[reduce]), self.x),
         )
+
+
+@pytest.mark.skipif(_kernels.kernels_for("cuda") is None, reason="built without CUDA")
+@pytest.mark.parametrize("length", [64, 4096])
+def test_cuda_leaves_many_tiny_items_to_xla(length):
+    x, mask = jnp.zeros((300, length)), jnp.zeros((300, length), bool)
+    run = lambda x, mask: jm.masked_select(jm.masked_scatter(x, mask, x), mask, size=length)
+    text = jax.jit(jax.vmap(run)).trace(x, mask).lower(lowering_platforms=("cuda",)).as_text()
+    expected = {"count"} if length == 64 else {"count", "expand", "compact"}
+    assert set(re.findall(r"@jaxmask_([a-z]+)_cuda", text)) == expected

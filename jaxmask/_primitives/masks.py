@@ -42,6 +42,8 @@ _HUGE_BYTES = 32 << 20
 # on, if they have no more elements than these.
 _MANY_ITEMS = 256
 _TINY_EXPANDED, _TINY_COMPACTED, _TINY_FUSED = 24, 64, 256
+# A CUDA kernel spends a whole block on each item, whether or not the mask is shared.
+_TINY_ON_GPU = 256
 
 
 def _tiles(length: int) -> int:
@@ -107,7 +109,10 @@ def _compact_jnp(
     return [jnp.where(filled[:, None], rows, jnp.zeros((), x.dtype))]
 
 
-def _is_many_tiny_items(data: Any, mask: Any, item_size: int, tiny: int) -> bool:
+def _is_many_tiny_items(setting: Setting, data: Any, mask: Any, item_size: int, tiny: int) -> bool:
+    if setting.platform != "cpu":
+        items = math.prod(map(max, data.shape, mask.shape[:-1]))
+        return item_size <= _TINY_ON_GPU and items >= _MANY_ITEMS
     is_shared = mask.size == mask.shape[-1]
     return is_shared and item_size <= tiny and data.size >= _MANY_ITEMS * item_size
 
@@ -121,7 +126,7 @@ def _prefers_expand_kernel(
     if setting.platform == "cpu" and fuses and source.shape[-1] >= _WIDE_ROW:
         return False
     tiny = _TINY_FUSED if fuses else _TINY_EXPANDED
-    return not _is_many_tiny_items(x if x.size else source, mask, math.prod(shape), tiny)
+    return not _is_many_tiny_items(setting, x if x.size else source, mask, math.prod(shape), tiny)
 
 
 def _prefers_compact_kernel(
@@ -136,7 +141,7 @@ def _prefers_compact_kernel(
         and not is_huge
     ):
         return False
-    return not _is_many_tiny_items(x, mask, length * width, _TINY_COMPACTED)
+    return not _is_many_tiny_items(setting, x, mask, length * width, _TINY_COMPACTED)
 
 
 count = Operator(
@@ -165,6 +170,9 @@ locate = Operator(
     batch_rank=lambda mask, ends, **_: mask.ndim - 1,
     results=lambda mask, ends, *, size: [((size,), ends.dtype)],
     jnp_lowering=_locate_jnp,
+    prefers_kernel=lambda setting, mask, *_, **__: (
+        not _is_many_tiny_items(setting, mask, mask, mask.shape[-1], tiny=0)
+    ),
 )
 
 

@@ -45,6 +45,8 @@ _CUDA_RANKS = 32
 _CUDA_LEADING = 512
 # The CPU kernel that marks starts afresh for each row. On shorter ones, XLA's loop is faster.
 _MARKED_ROW = 128
+# So does the one that counts. On this many rows of up to this size, XLA's reduction is faster.
+_MANY_ROWS, _TINY_ROW = 128, 32
 
 
 def _results(x: Any, where: Any, ranks: Any, *, index_dtype: Any, **_: Any) -> list[Any]:
@@ -123,14 +125,21 @@ def _tally_jnp(x: jax.Array, where: jax.Array, *, dtype: Any, **_: Any) -> list[
     return [jnp.sum(counted, range(x.ndim - 1), dtype)]
 
 
+def _prefers_tally_kernel(
+    setting: Setting, x: Any, where: Any, *, core_rank: int, **_: Any
+) -> bool:
+    """XLA's GPU reductions run at the memory's speed, and fuse with what makes the mask."""
+    size = math.prod(x.shape[-core_rank:])
+    return setting.platform == "cpu" and (size > _TINY_ROW or x.size < _MANY_ROWS * size)
+
+
 tally = Operator(
     "tally",
     batch_rank=lambda x, where, *, core_rank, **_: x.ndim - core_rank,
     results=lambda x, where, *, dtype, **_: [(x.shape[-1:], dtype)],
     jnp_lowering=_tally_jnp,
     attributes=lambda x, where, **_: {"top": np.int64(top_bits(x.dtype))},
-    # XLA's GPU reductions run at the memory's speed, and fuse with what makes the mask.
-    prefers_kernel=lambda setting, *_, **__: setting.platform == "cpu",
+    prefers_kernel=_prefers_tally_kernel,
 )
 
 

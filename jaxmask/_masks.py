@@ -59,7 +59,7 @@ def _masked_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
 @compiled("masked_fill", lambda x, *rest: like_broadcast(x.values, *rest))
 def _masked_fill_quantized(x: QuantizedArray, mask: jax.Array, value: jax.Array) -> jax.Array:
     arguments.broadcast_shapes("masked_fill", x=x, mask=mask, value=value)
-    return _masked_fill(x.values, mask, encode(value, x.scale, x.zero_point, x.dtype))
+    return _masked_fill(x.values, mask, encode(value, x.scale, x.zero_point, x.dtype, None))
 
 
 def masked_scatter(

@@ -92,6 +92,13 @@ class Choice(BackendCase):
         self.assertEqual(kernels_in(run, self.x), {("quantize", "50x64x1xi8")})
         self.assertEmpty(kernels_in(lambda x: run(x + x), self.x))
 
+    def test_a_quantized_fill_value_is_worked_out_once(self):
+        stored = jm.QuantizedArray(np.zeros((50, 1), np.int8), 0.5, 1)
+        for fill in (jm.masked_fill, lambda q, mask, value: jm.at(q)[mask].set(value)):
+            run = lambda q, mask, value, fill=fill: fill(q, mask, -value).values
+            self.assertIn("quantize", dict(kernels_in(run, stored, self.mask, 2.0)))
+            assert_same(jax.jit(run)(stored, self.mask, 2.0), np.int8(-3) * self.mask)
+
     def test_few_elements_of_a_large_array(self):
         scores, labels = normal(self.rng, (20, 9000)), self.rng.integers(9000, size=20)
         self.assertIn(("gather", "20x1x1xf32"), kernels_in(jm.take_labels, scores, labels))

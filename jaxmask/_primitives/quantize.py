@@ -26,7 +26,7 @@ _WORTH_A_CALL = 4096
 
 
 def encode(
-    x: jax.Array, scale: jax.Array, zero_point: jax.Array, dtype: Any, implementation: Any = "jnp"
+    x: jax.Array, scale: jax.Array, zero_point: jax.Array, dtype: Any, implementation: Any
 ) -> jax.Array:
     """The stored integers. The operands broadcast."""
     rank = max(x.ndim, scale.ndim, zero_point.ndim)
@@ -71,10 +71,11 @@ def _has_long_runs(own: Any, shape: Any) -> bool:
 def _prefers_kernel(setting: Setting, x: Any, *parameters: Any, **_: Any) -> bool:
     """Only for an `x` that is in memory anyway. On a GPU, XLA's loop runs at the memory's speed."""
     shape = jnp.broadcast_shapes(x.shape, *(p.shape for p in parameters))
-    return (
-        setting.platform == "cpu"
-        and setting.origin != "fused"
-        and not setting.partitioned
+    if setting.platform != "cpu" or setting.partitioned:
+        return False
+    # XLA would fuse a scalar into the loop that it fills, and work it out for each element there.
+    return math.prod(shape) == 1 or (
+        setting.origin != "fused"
         and x.shape == shape
         and x.size >= (_LONG_RUN if setting.origin == "kept" else _WORTH_A_CALL)
         and all(_has_long_runs(p.shape, shape) for p in parameters)

@@ -69,7 +69,7 @@ class Choice(BackendCase):
         assert_same(jax.jit(fused)(x, mask, values), expected)
 
     def test_many_short_rows_are_counted_by_xla(self):
-        x = np.where(random_mask(self.rng, (200, 5)), normal(self.rng, (200, 5)), np.nan)
+        x = np.where(random_mask(self.rng, (300, 5)), normal(self.rng, (300, 5)), np.nan)
         run = lambda x: jm.nanmedian(x, 1)
         self.assertIn(("tally", "9x1xi32"), kernels_in(run, x[:9]))
         self.assertEqual({name for name, _ in kernels_in(run, x)}, {"select"})

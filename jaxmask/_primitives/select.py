@@ -2,7 +2,7 @@
 
     select(x[N..., R], where[N..., R], ranks[K, R or 1]) -> values[K, R], indices[K, R]
     tally(x[N..., R], where[N..., R])                    -> counts[R]
-    mark(x[N...], where[N...], value[], index[])         -> [N...]
+    mark(x[N..., 1], where[N..., 1], value[], index[])   -> [N...]
 
 Each of the R columns is a row of prod(N) > 0 elements, in the order of a stable sort by their
 keys. `where` is empty if every element is present. Ranks count from 0. One outside [0, prod(N))
@@ -43,10 +43,10 @@ worst_case = jax.make_user_context(False)
 # Beyond these counts, XLA's sort is the better tool.
 _CUDA_RANKS = 32
 _CUDA_LEADING = 512
-# The CPU kernel that marks starts afresh for each row. On shorter ones, XLA's loop is faster.
-_MARKED_ROW = 128
-# So does the one that counts. On this many rows of up to this size, XLA's reduction is faster.
-_MANY_ROWS, _TINY_ROW = 128, 32
+# The CPU kernels that mark and count start afresh for each row. On this many rows, XLA's loop is
+# faster if they are no longer than these.
+_MANY_ROWS = 256
+_SHORT_MARKED, _SHORT_COUNTED = 127, 32
 
 
 def _results(x: Any, where: Any, ranks: Any, *, index_dtype: Any, **_: Any) -> list[Any]:
@@ -125,12 +125,10 @@ def _tally_jnp(x: jax.Array, where: jax.Array, *, dtype: Any, **_: Any) -> list[
     return [jnp.sum(counted, range(x.ndim - 1), dtype)]
 
 
-def _prefers_tally_kernel(
-    setting: Setting, x: Any, where: Any, *, core_rank: int, **_: Any
-) -> bool:
-    """XLA's GPU reductions run at the memory's speed, and fuse with what makes the mask."""
+def _pays_on_rows(setting: Setting, x: Any, core_rank: int, short: int) -> bool:
+    """On a GPU, XLA's loops and reductions run at the memory's speed, and fuse."""
     size = math.prod(x.shape[-core_rank:])
-    return setting.platform == "cpu" and (size > _TINY_ROW or x.size < _MANY_ROWS * size)
+    return setting.platform == "cpu" and (size > short or x.size < _MANY_ROWS * size)
 
 
 tally = Operator(
@@ -139,22 +137,24 @@ tally = Operator(
     results=lambda x, where, *, dtype, **_: [(x.shape[-1:], dtype)],
     jnp_lowering=_tally_jnp,
     attributes=lambda x, where, **_: {"top": np.int64(top_bits(x.dtype))},
-    prefers_kernel=_prefers_tally_kernel,
+    prefers_kernel=lambda setting, x, where, *, core_rank, **_: _pays_on_rows(
+        setting, x, core_rank, _SHORT_COUNTED
+    ),
 )
 
 
 def _mark_jnp(x: jax.Array, where: jax.Array, *cut: jax.Array, largest: bool) -> list[jax.Array]:
-    marked = at_or_before(x, tuple(range(x.ndim)), *cut, largest=largest)
-    return [marked & where if where.shape == x.shape else marked]
+    marked = at_or_before(x[..., 0], tuple(range(x.ndim - 1)), *cut, largest=largest)
+    return [marked & where[..., 0] if where.shape == x.shape else marked]
 
 
 mark = Operator(
     "mark",
     batch_rank=lambda x, where, value, index, **_: value.ndim,
-    results=lambda x, *_, **__: [(x.shape, np.dtype(bool))],
+    results=lambda x, *_, **__: [(x.shape[:-1], np.dtype(bool))],
     jnp_lowering=_mark_jnp,
     attributes=_key_attributes,
-    prefers_kernel=lambda setting, x, where, value, *_, **__: (
-        setting.platform == "cpu" and math.prod(x.shape[value.ndim :]) >= _MARKED_ROW
+    prefers_kernel=lambda setting, x, where, value, *_, **__: _pays_on_rows(
+        setting, x, x.ndim - value.ndim, _SHORT_MARKED
     ),
 )

@@ -221,11 +221,11 @@ void AverageRows(std::byte* sums, const int64_t* counts, int64_t rows, int64_t w
     }
     for (const int64_t i : std::span(listed, size)) {
       Wide* const row = reinterpret_cast<Wide*>(sums) + i * width;
-      const auto divide = [count = counts[i]](Wide* z, const Wide*, int64_t length)
-                              __attribute__((always_inline)) {
+      const int64_t count = counts[i];
+      const auto divide = [&](Wide* z, const Wide*, int64_t length) __attribute__((always_inline)) {
 #pragma omp simd
-                                for (int64_t j = 0; j < length; ++j) z[j] = Average(z[j], count);
-                              };
+        for (int64_t j = 0; j < length; ++j) z[j] = Average(z[j], count);
+      };
       width * sizeof(Wide) < 64 ? InKnownLengths(row, row, width, divide) : divide(row, row, width);
     }
   }

@@ -125,7 +125,7 @@ def _prefers_expand_kernel(
     fuses = setting.origin == "fused" if x.size else not is_huge
     if setting.platform == "cpu" and fuses and source.shape[-1] >= _WIDE_ROW:
         return False
-    tiny = _TINY_FUSED if fuses else _TINY_EXPANDED
+    tiny = _TINY_FUSED if fuses and x.size else _TINY_EXPANDED
     return not _is_many_tiny_items(setting, x if x.size else source, mask, math.prod(shape), tiny)
 
 

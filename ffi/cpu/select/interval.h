@@ -1,3 +1,4 @@
+// The state of a radix selection.
 #pragma once
 
 #include <bit>

@@ -8,6 +8,7 @@ import numpy as np
 from absl.testing import parameterized
 
 import jaxmask as jm
+from jaxmask._primitives.quantize import rounded_reciprocal
 from tests.backends import BackendCase, Case, on_each_kind_of_backend, on_every_backend
 from tests.indices import draw_index, draw_values_shape, with_traced_arrays
 from tests.reference.quantized import quantized
@@ -231,3 +232,14 @@ class Writes(BackendCase):
         assert_equal(
             compiled(cache, jnp.ones((3, 2, 64))).values[:, :6, 0], [[1, 0] * 3, [0, 1] * 3]
         )
+
+
+def test_a_reciprocal_that_is_some_steps_off_is_mended():
+    ends = np.int32([1, 127, 200, 253])[:, None] << 23
+    edges = (ends + np.arange(-9, 9, dtype=np.int32)).clip(1 << 23, 253 << 23).ravel()
+    drawn = np.random.default_rng(0).integers(1 << 23, 253 << 23, 50_000, np.int32)
+    scale = np.concatenate([edges, drawn]).view(np.float32)
+    exact = np.float32(1) / scale
+    for error in range(-4, 5):
+        estimate = (exact.view(np.int32) + error).view(np.float32)
+        assert_same(jax.jit(rounded_reciprocal)(scale, estimate), exact)

@@ -34,14 +34,43 @@ def encode(
     zero_point = zero_point.astype(np.int32)  # a pytree's leaves may have been converted
     if jnp.iinfo(dtype).bits < 32:  # a traced one is not checked, and the kernels need this bound
         zero_point = jnp.clip(zero_point, -(2**21), 2**21)
+    [reciprocal] = _reciprocal(scale.astype(np.float32), implementation=None)
     # A traced scale is 0 for a token of zeros, and 0 * inf would be NaN.
-    operands = x.astype(np.float32), jnp.nan_to_num(1 / scale.astype(np.float32)), zero_point
+    operands = x.astype(np.float32), jnp.nan_to_num(reciprocal), zero_point
     [stored] = _quantize(
         *(a.reshape(*a.shape, 1) for a in operands),
         dtype=np.dtype(dtype),
         implementation=implementation,
     )
     return stored.reshape(stored.shape[:-1])
+
+
+def rounded_reciprocal(scale: jax.Array, estimate: jax.Array) -> jax.Array:
+    """The float32 nearest to 1 / scale, given an `estimate` within a few steps of it."""
+    bits, guess = (lax.bitcast_convert_type(a, np.int32) for a in (scale, estimate))
+    guess = jnp.maximum(guess, 0x800000)  # in case it was flushed to zero
+    # The result's mantissa, with its leading bit, is 2^47 / divisor.
+    divisor, exponent = bits & 0x7FFFFF | 0x800000, 252 - (bits >> 23) << 23
+    # The remainder is small, so it is right although the product wraps around.
+    remainder = -((guess - exponent) * divisor)
+    steps = lax.div(2 * remainder + 17 * divisor, 2 * divisor) - 8
+    is_plain = (scale >= 2.0**-126) & (scale <= 2.0**126)
+    return jnp.where(is_plain, lax.bitcast_convert_type(guess + steps, np.float32), estimate)
+
+
+def _reciprocal_jnp(scale: jax.Array, *, setting: Setting) -> list[jax.Array]:
+    """XLA's division on a GPU can be two steps off, which would change some stored integers."""
+    is_exact = setting.platform == "cpu" and not setting.exported
+    return [1 / scale if is_exact else rounded_reciprocal(scale, 1 / scale)]
+
+
+_reciprocal = Operator(
+    "reciprocal",
+    batch_rank=lambda scale, **_: scale.ndim,
+    results=lambda scale: [((), scale.dtype)],
+    jnp_lowering=_reciprocal_jnp,
+    kernel="none",
+)
 
 
 def _quantize_jnp(*operands: jax.Array, dtype: Any) -> list[jax.Array]:

@@ -87,12 +87,15 @@ gpu-test:
 	$(NEED_CUDA)
 	$(ON_GPU) $(PYTHON) -m pytest -n auto --maxprocesses 12 -k _cuda $(ARGS)
 
-# XLA's pooling allocator would hide an overrun, so each buffer gets an allocation of its own.
 gpu-sanitize:
 	$(NEED_CUDA)
-	printf '%s\n' memcheck racecheck synccheck | $(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform \
-		xargs -P 3 -I TOOL compute-sanitizer --tool TOOL --error-exitcode 1 --report-api-errors no \
-		--launch-timeout 600 --kernel-name kns=jaxmask $(PYTHON) -m pytest -q -p no:cacheprovider tests/test_fuzz.py
+	$(MAKE) -j3 --keep-going --output-sync gpu-memcheck gpu-racecheck gpu-synccheck
+
+# XLA's pooling allocator would hide an overrun, so each buffer gets an allocation of its own.
+gpu-%check:
+	$(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --tool $*check \
+		--error-exitcode 1 --report-api-errors no --launch-timeout 600 --kernel-name kns=jaxmask \
+		$(PYTHON) -m pytest -q -p no:cacheprovider tests/test_fuzz.py
 
 gpu-benchmark:
 	$(NEED_CUDA)

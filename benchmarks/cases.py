@@ -135,4 +135,9 @@ CASES = [
     gpu_case(
         "cross-entropy gradient (4096, 32000)", LEVEL, labels.cross_entropy_gradient, 4096, 32000
     ),
+    gpu_case("scatter set, 4M into 16M", LEVEL, scatter.scatter, 16 * M, 4 * M, reduce="set"),
+    # Launches and the check are most of these.
+    gpu_case("masked_scatter 2M", None, masks.masked_scatter, 2 * M),
+    gpu_case("median 2M", None, order.median, 2 * M),
+    gpu_case("scatter add, 5000 into 1000", None, scatter.scatter, 1000, 5000),
 ]

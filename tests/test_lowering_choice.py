@@ -132,5 +132,5 @@ def test_cuda_leaves_many_tiny_items_to_xla(length):
     x, mask = jnp.zeros((300, length)), jnp.zeros((300, length), bool)
     run = lambda x, mask: jm.masked_select(jm.masked_scatter(x, mask, x), mask, size=length)
     text = jax.jit(jax.vmap(run)).trace(x, mask).lower(lowering_platforms=("cuda",)).as_text()
-    expected = {"count"} if length == 64 else {"count", "expand", "compact"}
+    expected = set() if length == 64 else {"count", "expand", "compact"}
     assert set(re.findall(r"@jaxmask_([a-z]+)_cuda", text)) == expected

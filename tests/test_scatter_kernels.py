@@ -190,6 +190,18 @@ class Kernels(BackendCase):
             assert_equal(actual, reference.scatter(x, indices, updates, **options))
             assert_same(np.asarray(actual)[:, 4], x[:, 4])
 
+    def test_many_long_rows(self):
+        """Enough that CUDA sorts them, although atomics could do it."""
+        count = 400_000 if self.backend == "cuda" else 300
+        x, updates = (self.rng.integers(-99, 99, (n, 128), np.int8) for n in (50, count))
+        indices = self.rng.integers(49, size=count, dtype=np.int32)
+        for reduce, fold in [("max", np.max), ("min", np.min), ("add", np.sum)]:
+            rows = [fold([*x[i : i + 1], *updates[indices == i]], 0) for i in range(50)]
+            actual = self.jm.scatter(
+                np.float32(x), indices, np.float32(updates), reduce=reduce, deterministic=False
+            )
+            assert_equal(actual, np.float32(rows))
+
     def test_same_bits_on_every_run(self):
         count = 5000 if self.backend == "emulated" else 200_000
         indices, updates = self.indices(count, 20), normal(self.rng, count)

@@ -24,6 +24,10 @@ void LaunchFold(const Fold& fold, Device& device) {
   Launch(device, FoldKernel<Fold>, entries.Blocks(rows, fold.columns), fold, rows);
 }
 
+bool HasVectorRows(const ScatterProblem& p) {
+  return (Address(p.x) | Address(p.updates) | Address(p.out) | p.row_bytes()) % kVectorBytes == 0;
+}
+
 template <typename Format>
 void ScatterBySorting(const ScatterProblem& p, Format format, Device& device) {
   using Wide = typename Format::Wide;
@@ -34,12 +38,21 @@ void ScatterBySorting(const ScatterProblem& p, Format format, Device& device) {
   const Wide identity = Identity<Wide>(p.reduction);
   // Only the types of embeddings and activations are worth a second, vector build.
   if constexpr (std::is_same_v<Wide, float> && sizeof(typename Format::Stored) > 1) {
-    if ((Address(p.x) | Address(p.updates) | Address(p.out) | p.row_bytes()) % kVectorBytes == 0) {
+    if (HasVectorRows(p)) {
       constexpr int kLanes = Vector<typename Format::Stored>::kSize;
       return LaunchFold(PrepareFold<kLanes>(p, format, identity, runs, device), device);
     }
   }
   LaunchFold(PrepareFold<1>(p, format, identity, runs, device), device);
+}
+
+// On long float32 rows, the fold takes a third of the atomics' time. From this many updated
+// elements on, that pays for the sort.
+bool SortsFaster(const ScatterProblem& p) {
+  constexpr int64_t kLongRowBytes = 256, kManyElements = Tuned(48 << 20, 20000);
+  return p.type.kind == ElementType::kFloat && p.type.width == 4 && HasVectorRows(p) &&
+         p.row_bytes() >= kLongRowBytes && p.reduction != Reduction::kSubtract &&
+         p.places.batch * p.places.entries * p.width >= kManyElements;
 }
 
 template <typename T>
@@ -84,7 +97,7 @@ void CopyX(const ScatterProblem& p, Device& device) {
 void Scatter(const ScatterProblem& p, Device& device) {
   if (p.places.entries == 0) return CopyX(p, device);
   if (p.reduction == Reduction::kSet) return SetLast(p, device);
-  if (ScatterWithAtomics(p, device)) return;
+  if (!SortsFaster(p) && ScatterWithAtomics(p, device)) return;
   DispatchFormat(p.type, p.reduction, [&](auto format) { ScatterBySorting(p, format, device); });
 }
 

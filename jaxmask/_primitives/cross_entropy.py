@@ -17,6 +17,10 @@ from jax import lax
 
 from jaxmask._arguments import computed_in
 from jaxmask._primitives.factory import Operator
+from jaxmask._primitives.setting import Setting
+
+# The CUDA kernel gives a long row one block, so it takes this many of each to fill a GPU.
+_GPU_ROWS, _GPU_CLASSES = 1024, 8192
 
 
 def _prepare(logits: jax.Array, label: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -42,12 +46,21 @@ def _weighted_residual(logits: jax.Array, label: jax.Array, weights: jax.Array) 
     return jnp.where(counts, residual * weights.astype(residual.dtype), 0)
 
 
+def _prefers_kernel(setting: Setting, logits: Any, *_: Any) -> bool:
+    """On a GPU the kernel saves a pass, but XLA's fusions are level on narrow floats."""
+    return setting.platform == "cpu" or (
+        setting.origin != "fused"
+        and logits.dtype == jnp.float32
+        and logits.shape[-1] >= _GPU_CLASSES
+        and logits.size >= _GPU_ROWS * logits.shape[-1]
+    )
+
+
 def _operator(name: str, **rules: Any) -> Operator:
     return Operator(
         name,
         batch_rank=lambda logits, label, *_: label.ndim,
-        # On a GPU, XLA's own fusions are as few, and join with the layer that makes the logits.
-        prefers_kernel=lambda setting, *_: setting.platform == "cpu",
+        prefers_kernel=_prefers_kernel,
         **rules,
     )
 

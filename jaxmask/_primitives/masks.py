@@ -117,6 +117,12 @@ def _is_many_tiny_items(setting: Setting, data: Any, mask: Any, item_size: int, 
     return is_shared and item_size <= tiny and data.size >= _MANY_ITEMS * item_size
 
 
+def _prefers_mask_kernel(setting: Setting, mask: Any, *_: Any, **__: Any) -> bool:
+    return setting.platform == "cpu" or not _is_many_tiny_items(
+        setting, mask, mask, mask.shape[-1], 0
+    )
+
+
 def _prefers_expand_kernel(
     setting: Setting, x: Any, mask: Any, ends: Any, source: Any, *, shape: Shape
 ) -> bool:
@@ -149,6 +155,7 @@ count = Operator(
     batch_rank=lambda mask, **_: mask.ndim - 1,
     results=lambda mask, *, dtype: [((_tiles(mask.size),), dtype)],
     jnp_lowering=_count_jnp,
+    prefers_kernel=_prefers_mask_kernel,
 )
 expand = Operator(
     "expand",
@@ -170,9 +177,7 @@ locate = Operator(
     batch_rank=lambda mask, ends, **_: mask.ndim - 1,
     results=lambda mask, ends, *, size: [((size,), ends.dtype)],
     jnp_lowering=_locate_jnp,
-    prefers_kernel=lambda setting, mask, *_, **__: (
-        not _is_many_tiny_items(setting, mask, mask, mask.shape[-1], tiny=0)
-    ),
+    prefers_kernel=_prefers_mask_kernel,
 )
 
 

@@ -69,7 +69,8 @@ struct Fold {
     return summaries[(span * runs.entries.copies + copy) * columns + column];
   }
 
-  // Applies widen(load(i)) for each i below `count`, in order. Sums have several loads in flight.
+  // Applies widen(load(i)) for each i below `count`, in order. The common reductions have
+  // several loads in flight.
   template <typename Load, typename Widen>
   __device__ __forceinline__ static void Apply(Lanes& z, Reduction op, int count, Load load,
                                                Widen widen) {
@@ -77,22 +78,28 @@ struct Fold {
 #pragma unroll
       for (int i = 0; i < kLanes; ++i) z.of[i] = Step(how, z.of[i], u.of[i]);
     };
-    if (!std::is_arithmetic_v<Wide> || (op != Reduction::kAdd && op != Reduction::kMean)) {
+    const auto in_flight = [&](Reduction how) {
+      constexpr int kInFlight = sizeof(load(0)) > kVectorBytes ? 2 : 4;
 #pragma unroll 1
-      for (int i = 0; i < count; ++i) step(op, widen(load(i)));
-      return;
-    }
-    constexpr int kInFlight = sizeof(load(0)) > kVectorBytes ? 2 : 4;
-#pragma unroll 1
-    for (int first = 0; first < count; first += kInFlight) {
-      decltype(load(0)) loaded[kInFlight];
+      for (int first = 0; first < count; first += kInFlight) {
+        decltype(load(0)) loaded[kInFlight];
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) loaded[i] = load(min(first + i, count - 1));
+        for (int i = 0; i < kInFlight; ++i) loaded[i] = load(min(first + i, count - 1));
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (first + i < count) step(Reduction::kAdd, widen(loaded[i]));
+        for (int i = 0; i < kInFlight; ++i) {
+          if (first + i < count) step(how, widen(loaded[i]));
+        }
       }
+    };
+    if constexpr (std::is_arithmetic_v<Wide>) {
+      if (op == Reduction::kAdd || op == Reduction::kMean) return in_flight(Reduction::kAdd);
     }
+    if constexpr (kLanes > 1) {
+      if (op == Reduction::kMax) return in_flight(Reduction::kMax);
+      if (op == Reduction::kMin) return in_flight(Reduction::kMin);
+    }
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) step(op, widen(load(i)));
   }
 
   // Applies `count` spans of this level from `position` on. Level 0 is single updates.

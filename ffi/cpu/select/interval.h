@@ -15,8 +15,6 @@ struct Interval {
 
   int64_t low, high;
 
-  JAXMASK_INLINE bool Contains(int64_t value) const { return low <= value && value <= high; }
-
   // A value's bucket is Distance(low, value) >> Shift().
   int Shift() const { return std::bit_width(Distance(low, high) >> kDigitBits); }
 

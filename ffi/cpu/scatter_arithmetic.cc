@@ -8,6 +8,8 @@ namespace {
 
 // Rows of up to this many elements are applied one element at a time.
 constexpr int64_t kTinyRow = 4;
+// On shorter rows, looking up which row to prefetch costs as much as applying one.
+constexpr int64_t kShortRowBytes = 256;
 
 // Calls body(targets, sources, length) on `count` modulo a cache line's worth of elements, in
 // lengths that the compiler knows and needs no loop for.
@@ -48,7 +50,7 @@ JAXMASK_INLINE void ForEachPiece(const Strip& strip, int64_t width, Range column
   }
 }
 
-// Calls body(target row, source row), for rows that are shorter than a cache line.
+// Calls body(target row, source row), for rows of a few cache lines at most.
 template <typename Target, typename Source, typename Body>
 JAXMASK_INLINE void ForEachShortRow(const Strip& strip, int64_t width, const Block& block,
                                     Body body) {
@@ -95,9 +97,14 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) step(z + i, u + i);
   };
-  if (strip.width * sizeof(Stored) < 64 && !strip.is_far) {
+  if (strip.width * sizeof(Stored) < kShortRowBytes && !strip.is_far) {
     return ForEachShortRow<Wide, Stored>(
         strip, count, block, [&](Wide* z, const Stored* u) __attribute__((always_inline)) {
+          constexpr int64_t kPiece = 64 / sizeof(Stored);
+#pragma GCC unroll 1
+          for (int64_t left = count; left >= kPiece; left -= kPiece, z += kPiece, u += kPiece) {
+            PrefetchAt(u, kPrefetchBytes), steps(z, u, kPiece);
+          }
           InKnownLengths(z, u, count, steps);
         });
   }

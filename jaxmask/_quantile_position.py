@@ -41,6 +41,11 @@ def rounding_error(q: Any, dtype: Any, xp: Any) -> Any:
     return xp.where((q > 0) & (q < 1), half_step, 0)
 
 
+def _power_of_two(exponent: jax.Array) -> jax.Array:
+    """From its bits, since `jnp.ldexp` calls a slow `pow`."""
+    return lax.bitcast_convert_type((exponent + 127) << 23, np.float32)
+
+
 def middle(last: jax.Array, dtype: Any) -> Position:
     """The position of q = 0.5 among the ranks 0 to `last`."""
     return Position(last >> 1, (last & 1).astype(dtype) / 2, last & 1 == 0, last & 3 == 3)
@@ -69,7 +74,7 @@ def position(digits: jax.Array, last: jax.Array, dtype: Any) -> Position:
     # Half the spacing of float64 at the product, or q's own error if that is more.
     magnitude = (8 * word.itemsize - lax.clz(carry)).astype(np.int32)
     magnitude = jnp.where((floor == 0) & (fraction[0] < _BASE // 2), -1, magnitude)
-    spacing = jnp.ldexp(jnp.ones_like(distance), magnitude - 54)
+    spacing = _power_of_two(magnitude - 54).astype(dtype)
     spacing = jnp.where((floor == 0) & (halves == 0), 0, spacing)
     snaps = abs(distance) <= jnp.maximum(spacing, digits[-1].astype(dtype) * last.astype(dtype))
 

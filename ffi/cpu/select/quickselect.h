@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "cpu/select/bitonic.h"
 #include "cpu/select/key_reader.h"
 
 namespace jaxmask {
@@ -71,9 +72,11 @@ Key RadixPivot(const Key* keys, int64_t count) {
   return static_cast<Key>(Advance(*low, Distance(*low, *high) / 2));
 }
 
-// The ranks that are still wanted, in ascending order. Resolve answers and drops those below `end`.
+// The ranks that are still wanted, in ascending order.
 template <typename Key>
 struct SomeRanks {
+  static constexpr int kFinished = kFewKeys<Key>;
+
   std::span<Target<Key>> targets;
 
   bool empty() const { return targets.empty(); }
@@ -93,8 +96,23 @@ struct SomeRanks {
     return front;
   }
 
+  // These ranks all have this key.
+  JAXMASK_INLINE void Fill(Range ranks, Key key) {
+    Resolve(ranks.end, [&](int64_t) { return Ranked<Key>{key, ranks.begin}; });
+  }
+
+  // Up to kFinished `keys` have these ranks, in some order.
+  JAXMASK_INLINE void Finish(Range ranks, const Key* keys) {
+    const FewKeys<Key, kFinished> few(keys, ranks.size());
+    Resolve(ranks.end, [&](int64_t rank) {
+      const Ranked<Key> found = few[rank - ranks.begin];
+      return Ranked<Key>{found.key, ranks.begin + found.below};
+    });
+  }
+
+  // Answers and drops the ranks below `end`.
   template <typename Answer>
-  JAXMASK_INLINE void Resolve(int64_t, int64_t end, Answer answer) {
+  JAXMASK_INLINE void Resolve(int64_t end, Answer answer) {
     for (; !empty() && targets[0].rank < end; targets = targets.subspan(1)) {
       const Ranked<Key> found = answer(targets[0].rank);
       targets[0].key = found.key;
@@ -105,15 +123,16 @@ struct SomeRanks {
 
 template <typename Key>
 struct AllRanks {
+  static constexpr int kFinished = kKeysInRegisters<Key>;
+
   Key* sorted;
 
   bool empty() const { return false; }
   int SampleRank(int64_t, int64_t) const { return kPivotSamples / 2; }
   AllRanks SplitOff(int64_t, int64_t) const { return *this; }
-
-  template <typename Answer>
-  JAXMASK_INLINE void Resolve(int64_t begin, int64_t end, Answer answer) const {
-    for (int64_t rank = begin; rank < end; ++rank) sorted[rank] = answer(rank).key;
+  void Fill(Range ranks, Key key) const { std::fill_n(sorted + ranks.begin, ranks.size(), key); }
+  void Finish(Range ranks, const Key* keys) const {
+    SortInRegisters(keys, ranks.size(), sorted + ranks.begin);
   }
 };
 
@@ -122,7 +141,7 @@ struct AllRanks {
 // run a vector past its end.
 template <typename Key, typename Wanted>
 void Refine(Key* keys, Key* spare, int64_t count, int64_t base, Wanted wanted, int patience) {
-  while (count > kFewKeys<Key> && !wanted.empty()) {
+  while (count > Wanted::kFinished && !wanted.empty()) {
     const Key pivot = patience-- > 0 ? SampledPivot(keys, count, wanted.SampleRank(base, count))
                                      : RadixPivot(keys, count);
     int64_t less = 0, greater = 0;
@@ -135,18 +154,12 @@ void Refine(Key* keys, Key* spare, int64_t count, int64_t base, Wanted wanted, i
       greater += std::popcount(over);
     });
     const Wanted smaller = wanted.SplitOff(base, base + less);
-    wanted.Resolve(base + less, base + count - greater,
-                   [&](int64_t) { return Ranked<Key>{pivot, base + less}; });
+    wanted.Fill({base + less, base + count - greater}, pivot);
     Refine(spare, keys + greater, less, base, smaller, patience);
     base += count - greater;
     count = greater;
   }
-  if (count == 0 || wanted.empty()) return;
-  const FewKeys<Key, kFewKeys<Key>> few(keys, count);
-  wanted.Resolve(base, base + count, [&](int64_t rank) {
-    const Ranked<Key> found = few[rank - base];
-    return Ranked<Key>{found.key, base + found.below};
-  });
+  if (count > 0 && !wanted.empty()) wanted.Finish({base, base + count}, keys);
 }
 
 // Sampled splits to try before radix ones take over, which bounds the time on any data.

@@ -48,13 +48,8 @@ class RowSelector {
 
   void AnswerRanks(const Row<Key>& row, int64_t item) {
     targets_.clear();
-    for (int64_t slot = 0; slot < p_.slots; ++slot) {
-      const int64_t rank = p_.Rank(item, slot, row.column);
-      rank < 0 ? p_.AnswerMissing(item, slot, row.column) : targets_.push_back({rank, slot});
-    }
-    if (targets_.empty()) return;
-    const bool dense = std::ssize(targets_) > std::max(row.length / kDenseRanks, kDenseRanks);
-    const bool has_nan = dense ? FindKeysBySorting(row) : FindKeys(row, SortedByRank(targets_));
+    const bool dense = p_.slots > std::max(row.length / kDenseRanks, kDenseRanks);
+    const bool has_nan = dense ? ListBySorting(row, item) : ListBySelecting(row, item);
     if (has_nan && p_.propagate_nan) {
       const Key nan = static_cast<Key>(p_.rows.codec.nan_key());
       const int64_t position = positions::Scan(row, {0, row.length}, nan, 0);
@@ -65,6 +60,46 @@ class RowSelector {
       FindPositions(row, SortedByRank({targets_.begin(), plain.begin()}), device_);
     }
     for (const Target<Key>& t : targets_) p_.Answer(item, t.slot, row.column, t.key, t.position);
+  }
+
+  // Answers the ranks that are out of range, and calls body(rank, slot) for the others.
+  template <typename Body>
+  JAXMASK_INLINE static void ForEachRank(const SelectProblem& p, int64_t item, int64_t column,
+                                         Body body) {
+    for (int64_t slot = 0; slot < p.slots; ++slot) {
+      const int64_t rank = p.Rank(item, slot, column);
+      rank < 0 ? p.AnswerMissing(item, slot, column) : body(rank, slot);
+    }
+  }
+
+  // Both leave in targets_ the ranks that they did not answer, with their keys. They return whether
+  // those have a NaN in their row.
+  bool ListBySelecting(const Row<Key>& row, int64_t item) {
+    ForEachRank(p_, item, row.column,
+                [&](int64_t rank, int64_t slot) { targets_.push_back({rank, slot}); });
+    return !targets_.empty() && FindKeys(row, SortedByRank(targets_));
+  }
+
+  bool ListBySorting(const Row<Key>& row, int64_t item) {
+    const bool has_nan = row.Read({0, row.length}, keys_.Reserve(row.length));
+    Key* const sorted = sorted_.Reserve(row.length);
+    Quicksort(keys_.data(), spare_.Reserve(row.length), row.length, sorted, p_.worst_case);
+    const SelectProblem p = p_;  // which no store can change, so it stays in registers
+    const int64_t column = row.column;
+    ForEachRank(p, item, column, [&](int64_t rank, int64_t slot) __attribute__((always_inline)) {
+      const Key key = sorted[rank];
+      if (p.NeedsPosition(key) || (has_nan && p.propagate_nan)) {
+        targets_.push_back({rank, slot, key, FirstEqual(sorted, rank)});
+      } else {
+        p.Answer(item, slot, column, key, 0);
+      }
+    });
+    return has_nan;
+  }
+
+  static int64_t FirstEqual(const Key* sorted, int64_t rank) {
+    if (rank == 0 || sorted[rank - 1] != sorted[rank]) return rank;
+    return std::lower_bound(sorted, sorted + rank, sorted[rank]) - sorted;
   }
 
   static std::span<Target<Key>> SortedByRank(std::span<Target<Key>> targets) {
@@ -82,18 +117,6 @@ class RowSelector {
     }
     const bool has_nan = row.Read({0, row.length}, keys_.Reserve(row.length));
     Quickselect(keys_.data(), spare_.Reserve(row.length), row.length, 0, targets, p_.worst_case);
-    return has_nan;
-  }
-
-  bool FindKeysBySorting(const Row<Key>& row) {
-    const bool has_nan = row.Read({0, row.length}, keys_.Reserve(row.length));
-    Key* sorted = sorted_.Reserve(row.length);
-    Quicksort(keys_.data(), spare_.Reserve(row.length), row.length, sorted, p_.worst_case);
-    for (Target<Key>& target : targets_) {
-      target.key = sorted[target.rank];
-      if (!p_.NeedsPosition(target.key)) continue;
-      target.below = std::lower_bound(sorted, sorted + target.rank, target.key) - sorted;
-    }
     return has_nan;
   }
 

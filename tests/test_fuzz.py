@@ -136,6 +136,46 @@ class Fuzz(BackendCase):
                 self.jm.scatter(x, indices, updates)
 
     @parameterized.parameters(ROUNDS)
+    def test_several_axes(self, round_):
+        """Coordinates in one array and in one for each axis, for a batch with its own or not."""
+        dtype, depth = self.start(round_, ["int32", "int64"]), 2 + round_ % 4
+        lengths = tuple(self.length(round(3000 ** (1 / depth))) for _ in range(depth))
+        items, count = self.length(4), self.length(self.shape(1)[0] // 4)
+        x, updates = (random_bits(self.rng, (items, *s), dtype) for s in (lengths, [count]))
+        shared = self.rng.random() < 0.5
+        parts = [self.wild(count if shared else (items, count), n).astype(dtype) for n in lengths]
+        good = [(part >= -n) & (part < n) for part, n in zip(parts, lengths, strict=True)]
+        valid = np.broadcast_to(np.all(good, 0), updates.shape)
+        rows = np.broadcast_to(np.arange(items)[:, None], valid.shape)
+        index = tuple(np.broadcast_to(part, valid.shape)[valid] for part in (rows, *parts))
+        expected = x.copy()
+        np.add.at(expected, index, updates[valid])
+
+        def add(x, coordinates, updates, mode="drop"):
+            if isinstance(coordinates, tuple):
+                return self.jm.index_put(x, coordinates, updates, accumulate=True, mode=mode)
+            return self.jm.scatter_nd(x, coordinates, updates, reduce="add", mode=mode)
+
+        for given in (tuple(parts), np.stack(parts, -1)):
+            mapped = jax.jit(jax.vmap(add, (0, None if shared else 0, 0)))
+            assert_same(mapped(x, given, updates), expected)
+        first = tuple(part.reshape(-1, count)[0] for part in parts)
+        if bad := sum(np.sum(~own.reshape(-1, count)[0]) for own in good):
+            with self.assertRaisesRegex(IndexError, f" {bad} of the indices"):
+                add(x[0], first, updates[0], "raise")
+
+    @parameterized.parameters(ROUNDS)
+    def test_many_ranks(self, round_):
+        """Enough for the CPU kernels to sort the row."""
+        dtype, length = self.start(round_, REALS), self.length(min(self.shape(1)[0], 5000))
+        x = awkward_rows(self.rng, (length,), 0, dtype)[self.rng.integers(7)]
+        k = self.rng.integers(1, length + 1, 33 + length // 16)
+        found = jax.vmap(lambda k: self.jm.kthvalue(x, k, mode="drop"))
+        expected = order.kthvalue(np.broadcast_to(x, (k.size, length)), k, -1)
+        jax.tree.map(assert_same, tuple(found(k)), expected)
+        assert_same(jax.jit(lambda k: found(k).values)(k), expected[0])
+
+    @parameterized.parameters(ROUNDS)
     def test_scatter_reductions(self, round_):
         dtype = self.start(round_, ["uint8", "int16", "uint32", "int64"])
         shape, axis = (self.length(5), self.length(40), self.length(20)), round_ % 3

@@ -67,6 +67,12 @@ class Large(Case):
         out = jm.scatter_nd(self.ends().reshape(SHAPE), corner, np.int8([5, 9]), reduce=reduce)
         self.assert_ends(out, [1, 2], [3, expected])
 
+    def test_many_pairs_with_x64_off(self):
+        """Enough to fill vectors, at places whose number needs more than 31 bits."""
+        rows, columns = jnp.full(100, 65535), jnp.full(100, 32768)
+        out = jm.at(self.ends().reshape(SHAPE))[rows, columns].add(1)
+        self.assert_ends(out, [1, 2], [3, 104])
+
     def test_select(self):
         x = self.ends()
         assert_equal(jm.topk(x.reshape(SHAPE), 2).values[-1], [4, 3])

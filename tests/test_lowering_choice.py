@@ -11,7 +11,7 @@ from absl.testing import parameterized
 import jaxmask as jm
 from jaxmask import _kernels
 from tests.backends import BackendCase, on
-from tests.reference import masks, order
+from tests.reference import masks, order, scatter
 from tests.util import assert_equal, assert_fails, assert_same, normal, random_mask
 
 
@@ -86,6 +86,23 @@ class Choice(BackendCase):
             return jm.scatter(x, np.array([1, 2]), 1)
 
         assert_equal(jax.jit(run)(jnp.zeros(4)), [0, 1, 1, 0])
+
+    @parameterized.named_parameters(
+        ("last_axis", lambda i, j: jnp.stack([i, j], -1), False),
+        ("reshaped", lambda i, j: jnp.stack([i.ravel(), j.ravel()], -1)[None], False),
+        ("first_axis", lambda i, j: jnp.stack([i, j]), True),
+        ("transposed", lambda i, j: jnp.stack([i, j], -1).swapaxes(0, 1), True),
+        ("wide_parts", lambda i, j: jnp.concatenate([i, j], -1), True),
+        ("four_parts", lambda i, j: jnp.stack([i[0], j[0], i[1], j[1]], -1), True),
+        ("columns", lambda i, j: jnp.concatenate([i.reshape(-1, 1), j.reshape(-1, 1)]), True),
+    )
+    def test_kernels_read_the_parts_of_stacked_coordinates(self, stack, is_made):
+        i, j = self.rng.integers(-50, 50, (2, 2, 40), np.int32)
+        updates = normal(self.rng, 80)
+        run = jax.jit(lambda i, j: jm.scatter_nd(self.x, stack(i, j).reshape(80, 2), updates))
+        self.assertEqual(" concatenate(" in run.lower(i, j).compile().as_text(), is_made)
+        pairs = np.asarray(stack(i, j)).reshape(80, 2)
+        assert_same(run(i, j), scatter.scatter_nd(self.x, pairs, updates))
 
     def test_quantize(self):
         run = lambda x: jm.quantize(x, 0.1).values

@@ -17,7 +17,11 @@ struct Places {
   int64_t columns;  // that have coordinates of their own, or 1
   int depth;
   int64_t lengths[kMaxDepth];
-  Operand coordinates;  // [entries, depth] int32 or int64
+  // Coordinates are int32 or int64, in one array of [entries, depth], or in one array for each
+  // axis.
+  Operand coordinates;               // the first array
+  int stride;                        // how many axes an array holds
+  const std::byte* axes[kMaxDepth];  // each axis's very first coordinate
 
   // A negative coordinate wraps once. `value` is one of them, or a vector.
   template <typename T>
@@ -25,13 +29,20 @@ struct Places {
     return value + (value >> 63 & length);
   }
 
+  // How many entries the arrays hold before this item's.
+  JAXMASK_INLINE int64_t Start(int64_t item) const { return coordinates.Index(item) * entries; }
+
+  // `entry` counts from the start of the arrays.
+  JAXMASK_INLINE uint64_t Wrapped(int64_t entry, int axis) const {
+    return Wrap(LoadBits(axes[axis], entry * stride, coordinates.width), lengths[axis]);
+  }
+
   // -1 if a coordinate is out of range.
-  JAXMASK_INLINE int64_t Slot(const std::byte* item, int64_t entry) const {
+  JAXMASK_INLINE int64_t SlotAfter(int64_t start, int64_t entry) const {
     uint64_t place = 0;
     bool valid = true;
     for (int axis = 0; axis < depth; ++axis) {
-      const uint64_t own =
-          Wrap(LoadBits(item, entry * depth + axis, coordinates.width), lengths[axis]);
+      const uint64_t own = Wrapped(start + entry, axis);
       valid &= own < static_cast<uint64_t>(lengths[axis]);
       place = place * lengths[axis] + own;
     }
@@ -40,7 +51,7 @@ struct Places {
   }
 
   JAXMASK_INLINE int64_t Slot(int64_t item, int64_t entry) const {
-    return Slot(coordinates.Item(item), entry);
+    return SlotAfter(Start(item), entry);
   }
 };
 

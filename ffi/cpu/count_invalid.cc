@@ -9,20 +9,22 @@
 namespace jaxmask {
 namespace {
 
-// Coordinates are compared in periods of whole entries and whole vectors.
+// In the array that starts with this axis. Coordinates are compared in periods of whole entries and
+// whole vectors.
 template <typename Index>
-int64_t CountOutside(const Places& places, const Index* coordinates, Range entries) {
+int64_t CountOutside(const Places& places, int axis, Range entries) {
   constexpr int kLanes = simd::kLanes<Index>;
   using Unsigned = std::make_unsigned_t<Index>;
-  const int depth = places.depth;
+  const int stride = places.stride;
   Unsigned lengths[kMaxDepth * kLanes];
-  for (int i = 0; i < depth * kLanes; ++i) lengths[i] = places.lengths[i % depth];
-  const Unsigned* at = reinterpret_cast<const Unsigned*>(coordinates) + entries.begin * depth;
-  int64_t left = entries.size() * depth, outside = left;
+  for (int i = 0; i < stride * kLanes; ++i) lengths[i] = places.lengths[axis + i % stride];
+  const Unsigned* at =
+      reinterpret_cast<const Unsigned*>(places.axes[axis]) + entries.begin * stride;
+  int64_t left = entries.size() * stride, outside = left;
   for (int phase = 0; left > 0; left -= kLanes, at += kLanes) {
     PrefetchAt(at, kPrefetchBytes);
     const auto length = simd::Load(lengths + phase * kLanes);
-    phase = phase + 1 == depth ? 0 : phase + 1;
+    phase = phase + 1 == stride ? 0 : phase + 1;
     outside -= std::popcount(
         left >= kLanes ? simd::LessBits(simd::Load(at) + length, length + length)
                        : simd::LessBits(simd::LoadFirst(at, left) + length, length + length) &
@@ -35,9 +37,12 @@ int64_t CountOutside(const Places& places, const Index* coordinates, Range entri
 
 void CountInvalid(const Places& places, const Operand& counts, Device& device) {
   const auto count = [&](Range entries) {  // of all items, which are adjacent
-    return places.coordinates.width == 4
-               ? CountOutside(places, places.coordinates.Item<int32_t>(0), entries)
-               : CountOutside(places, places.coordinates.Item<int64_t>(0), entries);
+    int64_t outside = 0;
+    for (int axis = 0; axis < places.depth; axis += places.stride) {
+      outside += places.coordinates.width == 4 ? CountOutside<int32_t>(places, axis, entries)
+                                               : CountOutside<int64_t>(places, axis, entries);
+    }
+    return outside;
   };
   // Reading is cheap next to waking a thread, so tasks are several times the usual size.
   const int64_t entry_cost = CeilDiv(places.depth * places.coordinates.width, 4);

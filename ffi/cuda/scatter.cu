@@ -76,9 +76,9 @@ __global__ void __launch_bounds__(kThreads) GatherKernel(GatherProblem p) {
 __global__ void __launch_bounds__(kThreads) CountInvalidKernel(Places places, Operand counts) {
   const int64_t per_item = places.entries * places.depth;
   for (int64_t i = GridThread(); i < places.batch * per_item; i += GridThreads()) {
-    const int64_t length = places.lengths[i % places.depth];
-    const int64_t own = Places::Wrap(Integers(places.coordinates, 0)[i], length);
-    if (own < 0 || own >= length) AtomicCount(counts, i / per_item, 1);
+    const int axis = i % places.depth;
+    const uint64_t length = places.lengths[axis];
+    if (places.Wrapped(i / places.depth, axis) >= length) AtomicCount(counts, i / per_item, 1);
   }
 }
 

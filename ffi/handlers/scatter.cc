@@ -7,21 +7,31 @@ namespace {
 
 using Lengths = ffi::Span<const int64_t>;
 
+// Coordinates come as one array, or as one for each axis. The arrays after the first are `Others`.
+using Others = ffi::RemainingArgs;
+
 // The addressed axes are never sharded, so their lengths can be an attribute.
-Places DecodePlaces(const Batch& batch, const Buffer& coordinates, Lengths lengths) {
-  const int64_t columns = Length(coordinates, -2);
-  const int depth = static_cast<int>(Length(coordinates, -1));
-  if (depth > kMaxDepth) throw std::logic_error("too many coordinates");
-  Places places{
-      batch.size(),           Length(coordinates, -3) * columns, columns, columns, depth, {},
-      batch.View(coordinates)};
-  for (int axis = 0; axis < depth; ++axis) places.slots *= places.lengths[axis] = lengths[axis];
+Places DecodePlaces(const Batch& batch, const Buffer& coordinates, Others others, Lengths lengths) {
+  if (lengths.size() > kMaxDepth) throw std::logic_error("too many coordinates");
+  Places places{};
+  places.batch = batch.size();
+  places.slots = places.columns = Length(coordinates, -2);
+  places.entries = Length(coordinates, -3) * places.columns;
+  places.depth = static_cast<int>(lengths.size());
+  places.coordinates = batch.View(coordinates);
+  places.stride = static_cast<int>(Length(coordinates, -1));
+  for (int axis = 0; axis < places.depth; ++axis) {
+    places.slots *= places.lengths[axis] = lengths[axis];
+    if (places.coordinates.empty()) continue;  // its address may be null
+    const int own = axis - places.stride;
+    places.axes[axis] = own < 0 ? places.coordinates.data + axis * places.coordinates.width
+                                : batch.View(*others.get<Buffer>(own)).data;
+  }
   return places;
 }
 
-ScatterProblem Decode(const Batch& batch, const Buffer& coordinates, const Buffer& updates,
-                      const Buffer& out, Lengths lengths) {
-  const Places places = DecodePlaces(batch, coordinates, lengths);
+ScatterProblem Decode(const Batch& batch, const Places& places, const Buffer& updates,
+                      const Buffer& out) {
   return {places,         Length(updates, -1) / places.columns,
           TypeOf(out),    Reduction::kMultiply,
           true,           true,
@@ -29,13 +39,14 @@ ScatterProblem Decode(const Batch& batch, const Buffer& coordinates, const Buffe
           batch.View(out)};
 }
 
-// Here and in a gather, the last operand only makes the call wait for its check.
+// Here and in a gather, the unnamed operand only makes the call wait for its check.
 ffi::Error ScatterHandler(Device& device, Buffer x, Buffer coordinates, Buffer updates, Buffer,
-                          Result out, Lengths lengths, int64_t reduction, bool include_self,
-                          bool deterministic) {
+                          Others others, Result out, Lengths lengths, int64_t reduction,
+                          bool include_self, bool deterministic) {
   if (out->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*out, Rank(updates) - 2);
-  ScatterProblem problem = Decode(batch, coordinates, updates, *out, lengths);
+  const Places places = DecodePlaces(batch, coordinates, others, lengths);
+  ScatterProblem problem = Decode(batch, places, updates, *out);
   problem.reduction = static_cast<Reduction>(reduction);
   problem.include_self = include_self;
   problem.deterministic = deterministic;
@@ -44,30 +55,32 @@ ffi::Error ScatterHandler(Device& device, Buffer x, Buffer coordinates, Buffer u
   return ffi::Error::Success();
 }
 
-ffi::Error GatherHandler(Device& device, Buffer x, Buffer coordinates, Buffer, Result out,
-                         Lengths lengths) {
+ffi::Error GatherHandler(Device& device, Buffer x, Buffer coordinates, Buffer, Others others,
+                         Result out, Lengths lengths) {
   if (out->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*out, Rank(*out) - 2);
-  const Places places = DecodePlaces(batch, coordinates, lengths);
+  const Places places = DecodePlaces(batch, coordinates, others, lengths);
   const Operand rows = batch.View(*out);
   Gather({places, rows.item_bytes / places.entries, batch.View(x), rows}, device);
   return ffi::Error::Success();
 }
 
-ffi::Error PrecedingHandler(Device& device, Buffer coordinates, Buffer updates, Result out,
-                            Result exponents, Lengths lengths) {
+ffi::Error PrecedingHandler(Device& device, Buffer coordinates, Buffer updates, Others others,
+                            Result out, Result exponents, Lengths lengths) {
   if (out->element_count() == 0) return ffi::Error::Success();
-  Preceding(Decode(Batch(*out, Rank(updates) - 2), coordinates, updates, *out, lengths),
-            exponents->typed_data<int32_t>(), device);
+  const Batch batch(*out, Rank(updates) - 2);
+  const Places places = DecodePlaces(batch, coordinates, others, lengths);
+  Preceding(Decode(batch, places, updates, *out), exponents->typed_data<int32_t>(), device);
   return ffi::Error::Success();
 }
 
-ffi::Error CountInvalidHandler(Device& device, Buffer coordinates, Result counts, Lengths lengths) {
+ffi::Error CountInvalidHandler(Device& device, Buffer coordinates, Others others, Result counts,
+                               Lengths lengths) {
   if (counts->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*counts, Rank(*counts));
   device.Fill(counts->untyped_data(), 0, counts->size_bytes());
   if (coordinates.element_count() > 0) {
-    CountInvalid(DecodePlaces(batch, coordinates, lengths), batch.View(*counts), device);
+    CountInvalid(DecodePlaces(batch, coordinates, others, lengths), batch.View(*counts), device);
   }
   return ffi::Error::Success();
 }
@@ -78,6 +91,7 @@ JAXMASK_HANDLER("scatter", ScatterHandler,
                     .Arg<Buffer>()
                     .Arg<Buffer>()
                     .Arg<Buffer>()
+                    .RemainingArgs()
                     .Ret<Buffer>()
                     .Attr<Lengths>("lengths")
                     .Attr<int64_t>("reduction")
@@ -85,13 +99,16 @@ JAXMASK_HANDLER("scatter", ScatterHandler,
                     .Attr<bool>("deterministic"));
 JAXMASK_HANDLER(
     "gather", GatherHandler,
-    Bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<Lengths>("lengths"),
+    Bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Attr<Lengths>(
+        "lengths"),
     kOnlyLaunches);
 JAXMASK_HANDLER(
     "preceding", PrecedingHandler,
-    Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Ret<Buffer>().Attr<Lengths>("lengths"));
+    Bind().Arg<Buffer>().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<Lengths>(
+        "lengths"));
 JAXMASK_HANDLER("count_invalid", CountInvalidHandler,
-                Bind().Arg<Buffer>().Ret<Buffer>().Attr<Lengths>("lengths"), kOnlyLaunches);
+                Bind().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Attr<Lengths>("lengths"),
+                kOnlyLaunches);
 
 }  // namespace
 }  // namespace jaxmask

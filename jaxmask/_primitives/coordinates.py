@@ -81,4 +81,5 @@ count_invalid = Operator(
     attributes=lambda coordinates, *, lengths, **_: lengths_attribute(lengths),
     # XLA's GPU reductions run at the memory's speed, and fuse with what makes the indices.
     prefers_kernel=lambda setting, *_, **__: setting.platform == "cpu",
+    separable=0,
 )

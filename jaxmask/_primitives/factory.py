@@ -40,6 +40,8 @@ class Operator:
             and the operands' types.
         in_place: whether the kernel can write its first result over its first operand. Pass that
             operand in the user's own shape: XLA copies a buffer that is reshaped on the way.
+        separable: the number of an operand that the handler also takes as one array for each entry
+            of its last axis: the first in the operand's place, and the others after all operands.
         kernel: "none" if the jnp lowering serves every `implementation`. "optional" if `"ffi"`
             is no error where the kernel cannot run, because it asks for another operator's.
     """
@@ -54,6 +56,7 @@ class Operator:
         attributes: Callable[..., Mapping[str, Any]] = lambda *_, **__: {},
         prefers_kernel: Callable[..., bool] = lambda *_, **__: True,
         in_place: bool = False,
+        separable: int | None = None,
         kernel: Literal["required", "optional", "none"] = "required",
     ) -> None:
         self.name = name
@@ -63,6 +66,7 @@ class Operator:
         self._attributes = attributes
         self._prefers_kernel = prefers_kernel
         self._in_place = in_place
+        self._separable = separable
         self._kernel = kernel
 
         self.primitive = primitive = Primitive(f"jaxmask_{name}")
@@ -162,6 +166,7 @@ class Operator:
             batch=self._batch_shape(ctx.avals_in, params),
             attributes=self._attributes(*ctx.avals_in, **params),
             in_place=self._in_place,
+            separable=self._separable,
         )
 
     def _choose_kernels(

@@ -67,5 +67,6 @@ gather = Operator(
     jnp_lowering=_gather_jnp,
     attributes=lambda x, c, passed, **_: lengths_attribute(x.shape[passed.ndim :][: c.shape[-1]]),
     prefers_kernel=_prefers_kernel,
+    separable=1,
     kernel="optional",
 )

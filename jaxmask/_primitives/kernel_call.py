@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from jaxmask._arguments import Shape
-from jaxmask._primitives.setting import Setting
+from jaxmask._primitives.setting import Setting, stacked_parts
 
 
 def lower_kernel_call(
@@ -22,6 +23,7 @@ def lower_kernel_call(
     batch: Shape,
     attributes: Mapping[str, Any],
     in_place: bool,
+    separable: int | None,
 ) -> Any:
     partitioned = setting.partitioned
     avals, operands = list(ctx.avals_in), list(operands)
@@ -33,6 +35,14 @@ def lower_kernel_call(
             widen = mlir.lower_fun(jnp.broadcast_to, multiple_results=False)
             widen_ctx = ctx.replace(primitive=None, avals_in=[aval], avals_out=[avals[i]])
             [operands[i]] = widen(widen_ctx, operands[i], shape=avals[i].shape)
+
+    # The stack is then left out of the program, which saves a pass and its memory.
+    if separable is not None and (parts := stacked_parts(operands[separable])):
+        part = avals[separable] = avals[separable].update(shape=(*avals[separable].shape[:-1], 1))
+        kind = ir.RankedTensorType.get(part.shape, parts[0].type.element_type)
+        operands[separable], *others = (stablehlo.reshape(kind, own) for own in parts)
+        operands += others
+        avals += [part] * len(others)
 
     # XLA copies an aliased operand that is still needed. The kernel does that faster, as it goes.
     aliased = in_place and avals[0].shape == ctx.avals_out[0].shape and setting.origin != "kept"

@@ -97,5 +97,6 @@ preceding = Operator(
     ],
     jnp_lowering=_preceding_jnp,
     attributes=lambda *_, lengths: lengths_attribute(lengths),
+    separable=0,
 )
 preceding.differentiate_as_jnp()

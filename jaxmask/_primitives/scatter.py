@@ -52,4 +52,5 @@ scatter = Operator(
     attributes=_attributes,
     prefers_kernel=_prefers_kernel,
     in_place=True,
+    separable=1,
 )

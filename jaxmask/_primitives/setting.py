@@ -67,7 +67,7 @@ def _origin(value: Any, functions: Any) -> Origin:
             continue
         operation = value.owner.operation
         dialect, _, name = operation.name.partition(".")
-        if name in ("reshape", "broadcast_in_dim") and _size(operation.operands[0]) == _size(value):
+        if _only_reshapes(operation):
             value = operation.operands[0]
         elif name == "call":
             body = functions[operation.attributes["callee"].value].regions[0].blocks[0].operations
@@ -77,8 +77,27 @@ def _origin(value: Any, functions: Any) -> Origin:
             return "fused" if dialect == "stablehlo" and name not in _STORING_OPS else "stored"
 
 
-def _size(value: Any) -> int:
-    return math.prod(value.type.shape)
+def stacked_parts(value: Any) -> list[ir.Value]:
+    """The arrays that were stacked to make the last axis of `value`, or none."""
+    count = value.type.shape[-1]
+    while not isinstance(value.owner, ir.Block):
+        operation = value.owner.operation
+        if operation.name == "stablehlo.concatenate":
+            parts = list(operation.operands)
+            is_stack = len(parts) == count == value.type.shape[-1]
+            return parts if is_stack and all(p.type.shape[-1] == 1 for p in parts) else []
+        if not _only_reshapes(operation):
+            break
+        value = operation.operands[0]
+    return []
+
+
+def _only_reshapes(operation: Any) -> bool:
+    if operation.name != "stablehlo.broadcast_in_dim":
+        return operation.name == "stablehlo.reshape"
+    axes = list(operation.attributes["broadcast_dimensions"])
+    before, after = (math.prod(v.type.shape) for v in (operation.operands[0], operation.result))
+    return before == after and axes == sorted(axes)
 
 
 def _is_kept(function: Any, argument: int) -> bool:

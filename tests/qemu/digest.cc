@@ -91,7 +91,7 @@ void Quantization(int width, Device& device) {
 
 void Scatters(int width, Device& device) {
   const int64_t entries = Length(14), length = Length(10), row = Length(7);
-  const int depth = 1 + rng() % 3;
+  const int depth = 1 + rng() % 5, stride = rng() % 2 ? depth : 1;
   const bool is_float = width == 2 || width == 4 ? rng() % 2 : false;
   const ElementType type{is_float ? ElementType::kFloat : ElementType::kSigned, width,
                          rng() % 2 ? 7 : 10};
@@ -102,12 +102,15 @@ void Scatters(int width, Device& device) {
   const Reduction op =
       is_float ? std::array{Reduction::kAdd, Reduction::kMax, Reduction::kMean}[rng() % 3]
                : static_cast<Reduction>(rng() % 10);
-  int64_t axis = 0;
-  const Operand coordinates = Make(1, entries * depth, 4 << entries % 2, [&] {
-    const int64_t own = axis++ % depth == 0 ? length : 2;
-    return static_cast<int64_t>(rng() % (2 * own + 1)) - own;
-  });
-  const Places places{1, entries, length << (depth - 1), 1, depth, {length, 2, 2}, coordinates};
+  Places places{1, entries, length << (depth - 1), 1, depth, {length, 2, 2, 2, 2}, {}, stride, {}};
+  for (int first = depth - stride; first >= 0; first -= stride) {
+    int64_t drawn = 0;
+    const Operand& array = places.coordinates = Make(1, entries * stride, 4 << entries % 2, [&] {
+      const int64_t own = places.lengths[first + drawn++ % stride];
+      return static_cast<int64_t>(rng() % (2 * own + 1)) - own;
+    });
+    for (int i = 0; i < stride; ++i) places.axes[first + i] = array.data + i * array.width;
+  }
   const Operand x = Make(1, places.slots * row, width, draw), counts = Random(1, 1, 4);
   Scatter({places, row, type, op, true, true, x, Make(1, entries * row, width, draw), x}, device);
   CountInvalid(places, counts, device);

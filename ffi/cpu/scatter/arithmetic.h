@@ -12,7 +12,7 @@ struct Strip {
   const std::byte* sources;
   int64_t width;
   Range columns;
-  bool is_far;  // the targets do not fit in the core's own cache
+  bool is_far;  // what is visited out of order does not fit in the core's own cache
 };
 
 // Single elements, each with one int32 coordinate: the common case that needs no Block.

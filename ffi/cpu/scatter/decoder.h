@@ -6,6 +6,7 @@
 
 #include "common/scatter.h"
 #include "cpu/memory.h"
+#include "cpu/scatter/places.h"
 #include "cpu/simd_compress.h"
 
 namespace jaxmask {
@@ -44,8 +45,9 @@ class Decoder {
     // Adjacent items are decoded as one, or short ones would never fill a vector.
     const int64_t run = HasAdjacentItems() ? share.items.size() : 1;
     const Range entries = run == 1 ? share.entries : Range{0, run * places_.entries};
-    const auto append =
-        places_.coordinates.width == 4 ? AppendFor<int32_t>(run) : AppendFor<int64_t>(run);
+    const ReadPlaces read = ReadPlacesFor(places_);
+    const auto keep =
+        places_.columns == 1 && run == 1 ? &Decoder::KeepOwn<false> : &Decoder::KeepOwn<true>;
     Block block;
     const auto flush = [&] {
       for (int i = 0; i < Block::kSlack; i += kLanes) {
@@ -56,13 +58,17 @@ class Decoder {
       block.size = 0;
     };
     for (int64_t item = share.items.begin; item < share.items.end; item += run) {
-      const Item own{places_.coordinates.Item(item), (item - share.items.begin) * places_.slots,
+      const Item own{places_.Start(item), (item - share.items.begin) * places_.slots,
                      updates_.Index(item) * (source_step_ == 0 ? 1 : places_.entries)};
       for (int64_t entry = entries.begin; entry < entries.end;) {
         const int64_t room = (Block::kCapacity - block.size) & -kLanes;
         const Range part{entry, std::min(entries.end, entry + room)};
-        if (part.size() >= kLanes) entry = (this->*append)(own, part, share.slots, block);
-        AppendEach(own, {entry, part.end}, share.slots, block);
+        const Range vectors{entry, entry + (part.size() & -kLanes)};
+        if (vectors.size() > 0) {
+          read(places_, own.start + entry, vectors.size(), block.targets + block.size);
+          (this->*keep)(own, vectors, share.slots, block);
+        }
+        AppendEach(own, {vectors.end, part.end}, share.slots, block);
         entry = part.end;
         if (block.size > Block::kCapacity * 3 / 4) flush();
       }
@@ -76,23 +82,12 @@ class Decoder {
   static constexpr int kLanes = simd::kLanes<int64_t>;
 
   struct Item {
-    const std::byte* coordinates;
-    int64_t first_target, first_source;
+    int64_t start, first_target, first_source;
   };
-
-  using Append = int64_t (Decoder::*)(Item, Range, Range, Block&) const;
 
   bool HasAdjacentItems() const {
     return places_.coordinates.items == places_.batch &&
            updates_.items == (source_step_ == 0 ? 1 : places_.batch);
-  }
-
-  template <typename Index>
-  Append AppendFor(int64_t run) const {
-    if (places_.depth == 2) return &Decoder::AppendVectors<Index, 2, true>;
-    if (places_.depth != 1) return &Decoder::AppendVectors<Index, 0, true>;
-    return places_.columns == 1 && run == 1 ? &Decoder::AppendVectors<Index, 1, false>
-                                            : &Decoder::AppendVectors<Index, 1, true>;
   }
 
   // How many items on from the first of a run an entry is.
@@ -103,7 +98,7 @@ class Decoder {
   JAXMASK_INLINE void AppendEach(Item item, Range entries, Range slots, Block& block) const {
     int64_t size = block.size;
     for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
-      const int64_t slot = places_.Slot(item.coordinates, entry);
+      const int64_t slot = places_.SlotAfter(item.start, entry);
       block.targets[size] = item.first_target + LaterItems(entry) * places_.slots + slot;
       block.sources[size] = item.first_source + entry * source_step_;
       size += static_cast<uint64_t>(slot - slots.begin) < static_cast<uint64_t>(slots.size());
@@ -111,25 +106,12 @@ class Decoder {
     block.size = size;
   }
 
-  template <typename Index, int kDepth>
-  JAXMASK_INLINE static V LoadAxis(const Index* first, int depth, int axis) {
-    if constexpr (kDepth == 1) {
-      return simd::LoadWidened<int64_t>(first);
-    } else if constexpr (kDepth == 2 && sizeof(Index) == 4) {
-      const V pairs = simd::LoadAs<V>(first);
-      return (axis == 0 ? V(Unsigned(pairs) << 32) : pairs) >> 32;
-    } else {
-      return simd::LoadStrided<int64_t>(first + axis, depth);
-    }
-  }
-
-  // Places::Slot for whole vectors of entries. Returns the first entry that it left. kDepth is 0
-  // for any depth; without kGeneral, there is one item, and a coordinate is its own slot.
-  template <typename Index, int kDepth, bool kGeneral>
-  int64_t AppendVectors(Item item, Range entries, Range slots, Block& block) const {
-    const int depth = kDepth != 0 ? kDepth : places_.depth;
+  // Turns the places of these entries, which follow the block's end, into its next updates. Without
+  // kGeneral, there is one item, and a place is its own slot.
+  template <bool kGeneral>
+  void KeepOwn(Item item, Range entries, Range slots, Block& block) const {
     const int64_t columns = places_.columns, step = source_step_ * kLanes;
-    const int64_t first_length = places_.lengths[0], column_step = kGeneral ? kLanes % columns : 0;
+    const int64_t column_step = kGeneral ? kLanes % columns : 0;
     const V positions = simd::Iota<int64_t>() + entries.begin;
     V column = kGeneral && columns > 1 ? positions % columns : V{};
     V source = positions * source_step_ + item.first_source;
@@ -139,30 +121,25 @@ class Decoder {
     V own_entry = positions, first_target = V{} + item.first_target;
     if (kGeneral && entries.end > period)
       own_entry %= period, first_target += positions / period * rows;
-    const auto is_below = [](Unsigned a, int64_t limit) {
-      return simd::LessBits(a, simd::Splat<uint64_t>(limit));
-    };
 
-    const Index* at = reinterpret_cast<const Index*>(item.coordinates) + entries.begin * depth;
-    int64_t size = block.size, entry = entries.begin;
-    for (; entry + kLanes <= entries.end; entry += kLanes, at += kLanes * depth, source += step) {
-      PrefetchAt(at, kPrefetchBytes);
-      Unsigned slot{};
-      simd::Bits valid = simd::FirstBits(kLanes);
-#pragma GCC unroll 2
-      for (int axis = 0; axis < depth; ++axis) {
-        const int64_t length = axis == 0 ? first_length : places_.lengths[axis];
-        const auto own = Unsigned(Places::Wrap(LoadAxis<Index, kDepth>(at, depth, axis), length));
-        if (kGeneral) valid &= is_below(own, length);
-        slot = axis == 0 ? own : slot * length + own;
-      }
+    const bool owns_all = slots.size() == rows;  // or the branch below would be a guess
+    int64_t size = block.size;
+    const int64_t *place = block.targets + size, *const end = place + entries.size();
+    for (; place < end; place += kLanes, source += step) {
+      auto slot = simd::LoadAs<Unsigned>(place);
       if (kGeneral && columns > 1) {
         slot = slot * columns + Unsigned(column);
         column = Places::Wrap(column + (column_step - columns), columns);
       }
-      valid &= is_below(slot - slots.begin, slots.size());
-      simd::CompressStore(block.targets + size, V(slot) + first_target, valid);
-      simd::CompressStore(block.sources + size, source, valid);
+      const simd::Bits valid =
+          simd::LessBits(slot - slots.begin, simd::Splat<uint64_t>(slots.size()));
+      if (owns_all && valid == simd::FirstBits(kLanes)) [[likely]] {
+        simd::Store(block.targets + size, V(slot) + first_target);
+        simd::Store(block.sources + size, source);
+      } else {
+        simd::CompressStore(block.targets + size, V(slot) + first_target, valid);
+        simd::CompressStore(block.sources + size, source, valid);
+      }
       size += std::popcount(valid);
       if constexpr (kGeneral) {
         const auto carries = (own_entry += entry_step) >= period;
@@ -171,7 +148,6 @@ class Decoder {
       }
     }
     block.size = size;
-    return entry;
   }
 
   const Places& places_;

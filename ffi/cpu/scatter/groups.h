@@ -127,7 +127,8 @@ class Groups {
       }
     }
 
-    const Strip strip{tile, p_.updates.Item(item), width, {0, width}, false};
+    const bool is_far = p_.updates.item_bytes > kNearBytes;
+    const Strip strip{tile, p_.updates.Item(item), width, {0, width}, is_far};
     const uint64_t source_mask = simd::FirstBits(entry_bits_) * p_.update_step();
     Block block;
     for (int64_t first = range.begin, row = 0; first < starts[rows]; first += block.size) {

@@ -60,9 +60,9 @@ class Pass {
     constexpr int64_t kMaxChunks = 32, kUpdatesPerTarget = 16;
     if (arithmetic_.merge == nullptr || Tasks() == 1) return 1;
     const int64_t ratio = places_.entries / places_.slots;
-    const int64_t least = ratio >= 3 && Tasks() >= 8 && row_bytes_ < kOwnedRow ? 2 : 1;
+    const bool pays = ratio >= (Tasks() >= 8 ? 3 : 8) && row_bytes_ < kOwnedRow;
     return std::bit_floor<uint64_t>(
-        Clamp(ratio / kUpdatesPerTarget, least, std::min(kMaxChunks, Tasks())));
+        Clamp(ratio / kUpdatesPerTarget, pays ? 2 : 1, std::min(kMaxChunks, Tasks())));
   }
 
   void RunItem(int64_t item, int64_t chunks, std::byte* targets, const Device& device) const {
@@ -71,7 +71,9 @@ class Pass {
     std::byte* const partials = scratch.Reserve((chunks - 1) * stride);
 
     // The owners of a chunk all read its coordinates, so short rows gain nothing from many.
-    const int64_t owners = std::max<int64_t>(std::min(Tasks(), device.threads()) / chunks, 1);
+    // Elements that are in the cache take no longer to apply than to skip.
+    const int64_t useful = has_plain_elements_ && item_bytes() <= kNearBytes ? 1 : Tasks();
+    const int64_t owners = std::max<int64_t>(std::min(useful, device.threads()) / chunks, 1);
     const int64_t strips = chunks > 1 ? 1 : Clamp(row_bytes_ / kStripBytes, 1, owners);
     const int64_t parts = std::min(owners / strips, 4 + row_bytes_ / 8);
     const std::vector<int64_t> borders = Borders(item, parts);

@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxmask._arguments import Operand, Shape, at_rank, index_dtype, is_traced, surely_at_least
 from jaxmask._options import Implementation
+from jaxmask._primitives.accumulate import accumulate
 from jaxmask._primitives.factory import shared_zeros
 from jaxmask._primitives.guard import after, guard
 from jaxmask._primitives.masks import compact, count, expand
@@ -87,6 +88,11 @@ class RowMask:
     def place(self, x: jax.Array, source: jax.Array) -> jax.Array:
         """`x[B..., ...]`, with consecutive rows of `source[B..., M, R]` as its true rows."""
         return self._expand(x, source, x.shape[source.ndim - 2 :])
+
+    def add(self, x: jax.Array, source: jax.Array, lengths: Shape) -> jax.Array:
+        """`place`, but the rows are added. The mask runs over axes of these lengths."""
+        operands = x, *self._shared_by(source), source
+        return accumulate(*operands, lengths=lengths, implementation=self.implementation)[0]
 
     def spread(self, source: jax.Array, shape: Shape) -> jax.Array:
         """`place` into zeros, whose axes after the batch have this shape."""

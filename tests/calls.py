@@ -74,6 +74,9 @@ ONE_ROW = {
         x * jaxmask.count_invalid_indices(i, (9,), axis=0).astype(x.dtype)
     ),
     "index_put": lambda jm, x, m, i: jm.index_put(x, m, _first(x)),
+    "index_add": lambda jm, x, m, i: jm.index_put(
+        jnp.outer(x, jnp.ones(32, x.dtype)), m, _first(x)[:, None], accumulate=True
+    )[:, 0],
     "at_get": lambda jm, x, m, i: _at(jm, x, i)("get"),
 }
 

@@ -146,6 +146,50 @@ class Indexing(BackendCase):
             operands = 1 + self.rng.random((3, 3)), 1 + self.rng.random((2, 3))
             check_grads(function, operands, order=1 + (method == "set"), eps=1e-6)
 
+    def add_by_mask(self, x, mask, values, mode="drop"):
+        return self.jm.index_put(x, mask, values, accumulate=True, mode=mode)
+
+    @parameterized.product(
+        shapes=[((2000,), ()), ((50,), (64,)), ((5, 7, 9), (2, 3)), ((40,), ())],
+        dtype=["float32", "bfloat16", "uint8", "bool", "float8_e4m3fnuz"],
+    )
+    def test_sparse_masked_add(self, shapes, dtype):
+        lengths, rest = shapes
+        x = self.rng.choice([-0.0, 1, 2], lengths + rest).astype(jnp.dtype(dtype))
+        mask = self.rng.permutation(np.prod(lengths)).reshape(lengths) < 7
+        for size in (0, 4, 7, 11):
+            values = self.rng.integers(3, size=(size, *rest)).astype(x.dtype)
+            reached = mask & (np.cumsum(mask).reshape(lengths) <= size)
+            expected = x.copy()
+            expected[reached] += values[:7]
+            assert_same(self.add_by_mask(x, mask, values), expected)
+            fused = jax.jit(lambda x, *rest: self.add_by_mask(x[::-1], *rest))
+            assert_same(fused(x[::-1], mask, values), expected)
+
+    @parameterized.parameters(mapped_subsets(3))
+    def test_sparse_masked_add_under_vmap(self, *in_axes):
+        x, values = normal(self.rng, (3, 20, 15, 4)), normal(self.rng, (3, 5, 4))
+        mask = np.stack([self.rng.permutation(300).reshape(20, 15) < 5 for _ in x])
+        run = jax.jit(functools.partial(self.add_by_mask, mode="raise"))
+        expected = functools.partial(assigned, method="add")
+        assert_vmap_matches(run, expected, in_axes, x, mask, values)
+
+        mask = mask if in_axes[1] is not None else mask[0]
+        mapped = lambda x, values: jax.vmap(run, in_axes)(x, mask, values) ** 2
+        with jax.enable_x64():
+            pairs = zip((x, values), in_axes[::2], strict=True)
+            operands = [np.float64(a if axis is not None else a[0]) for a, axis in pairs]
+            check_grads(jax.jit(mapped), operands, order=2, eps=1e-5)
+
+    @parameterized.product(size=[0, 4], argument=[0, 2])
+    def test_sparse_masked_add_is_checked(self, size, argument):
+        operands = jnp.zeros((50, 64)), np.arange(50) < 3, jnp.ones((size, 64))
+        run = functools.partial(self.add_by_mask, mode="raise")
+        assert_fails("the mask has 3 trues", jax.jit(run), *operands)
+        if operands[argument].size > 0:
+            gradient = jax.grad(lambda *a: run(*a).sum(), argument)
+            assert_fails("the mask has 3 trues", jax.jit(gradient), *operands)
+
     def test_what_is_not_written_cannot_spoil_the_gradient(self):
         x, mask = jnp.array([1.0, jnp.inf, 4.0]), jnp.array([T, F, T])
         divide = lambda v: jm.at(x)[mask].divide(v, mode="drop", **self.options)[::2].sum()

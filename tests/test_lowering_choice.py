@@ -57,6 +57,15 @@ class Choice(BackendCase):
         run = jax.jit(lambda x, mask, source: jm.masked_scatter(-x, mask, source))
         assert_fails("source has only", run, self.x, self.mask, self.source[1:])
 
+    def test_few_rows_are_added_in_place_unless_they_fuse(self):
+        x, mask = jnp.zeros((4, 500, 64)), np.arange(2000).reshape(4, 500) < 9
+        add = lambda x, mask, rows: jm.at(x)[mask].add(rows)
+        operands = x, mask, self.source[:9]
+        self.assertIn(("scatter", "4x500x64xf32"), kernels_in(add, *operands))
+        self.assertNotIn("scatter", dict(kernels_in(lambda x, *rest: add(-x, *rest), *operands)))
+        memory = jax.jit(add, donate_argnums=0).lower(*operands).compile().memory_analysis()
+        self.assertLess(memory.temp_size_in_bytes, x.size // 8)
+
     def test_short_rows_under_one_mask_fuse(self):
         x, mask = normal(self.rng, (300, 40)), random_mask(self.rng, 40)
         values = normal(self.rng, (300, mask.sum()))

@@ -169,6 +169,8 @@ class Masked:
             reached = rows.spread(jnp.ones((self._size, 1), bool), self._shape)
             spread = rows.spread(self._source(values, rest), self._shape + rest)
             return Filled(reached, self._first, x.ndim).write(x, spread, reduce)
+        if reduce == "add":
+            return rows.add(x, self._source(values, rest), self._shape)
         if reduce in ("multiply", "divide"):
             # What no true takes must not send a NaN back into the gradient.
             used = rows.filled(self._size).reshape(

@@ -19,6 +19,7 @@ from jax.sharding import PartitionSpec
 
 from jaxmask._arguments import Shape, computed_in
 from jaxmask._kernels import Kernels
+from jaxmask._options import Implementation
 from jaxmask._primitives.kernel_call import lower_kernel_call
 from jaxmask._primitives.setting import Setting
 
@@ -120,7 +121,7 @@ class Operator:
         return jnp.broadcast_shapes(*(aval.shape[:batch_rank] for aval in avals))
 
     def _abstract_eval(
-        self, *avals: ShapedArray, implementation: str | None, **params: Any
+        self, *avals: ShapedArray, implementation: Implementation | None, **params: Any
     ) -> list[ShapedArray]:
         batch = self._batch_shape(avals, params)
         cores = [jax.ShapeDtypeStruct(aval.shape[len(batch) :], aval.dtype) for aval in avals]
@@ -149,7 +150,7 @@ class Operator:
         self,
         ctx: mlir.LoweringRuleContext,
         *operands: Any,
-        implementation: str | None,
+        implementation: Implementation | None,
         **params: Any,
     ) -> Any:
         setting = Setting.of(ctx, operands[0], implementation)

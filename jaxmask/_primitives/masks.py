@@ -33,7 +33,7 @@ from jaxmask._primitives.setting import Setting
 TILE = 4096  # must equal kMaskTile in ffi/common/masks.h
 
 # From this many elements on, XLA's gather of a row is vector code, and pays for finding the row.
-_WIDE_ROW = 32
+WIDE_ROW = 32
 # What a gather spends on each row, in elements that a kernel moves.
 _GATHER_OVERHEAD = 8
 # From this size on, a result gains more from the kernel's huge pages than from fusing.
@@ -109,30 +109,33 @@ def _compact_jnp(
     return [jnp.where(filled[:, None], rows, jnp.zeros((), x.dtype))]
 
 
-def _is_many_tiny_items(setting: Setting, data: Any, mask: Any, item_size: int, tiny: int) -> bool:
-    if setting.platform != "cpu":
-        items = math.prod(map(max, data.shape, mask.shape[:-1]))
-        return item_size <= _TINY_ON_GPU and items >= _MANY_ITEMS
+def _wastes_blocks(data: Any, mask: Any, item_size: int) -> bool:
+    items = math.prod(map(max, data.shape, mask.shape[:-1]))
+    return item_size <= _TINY_ON_GPU and items >= _MANY_ITEMS
+
+
+def _repeats_ranking(data: Any, mask: Any, item_size: int, tiny: int) -> bool:
     is_shared = mask.size == mask.shape[-1]
     return is_shared and item_size <= tiny and data.size >= _MANY_ITEMS * item_size
 
 
 def _prefers_mask_kernel(setting: Setting, mask: Any, *_: Any, **__: Any) -> bool:
-    return setting.platform == "cpu" or not _is_many_tiny_items(
-        setting, mask, mask, mask.shape[-1], 0
-    )
+    return setting.platform == "cpu" or not _wastes_blocks(mask, mask, mask.shape[-1])
 
 
 def _prefers_expand_kernel(
     setting: Setting, x: Any, mask: Any, ends: Any, source: Any, *, shape: Shape
 ) -> bool:
     """A select and a gather join the pass that makes `x`, and the one that reads the result."""
-    is_huge = math.prod(shape) * math.prod(mask.shape[:-1]) * x.dtype.itemsize >= _HUGE_BYTES
+    data, item_size = x if x.size else source, math.prod(shape)
+    if setting.platform != "cpu":
+        return not _wastes_blocks(data, mask, item_size)
+    is_huge = item_size * math.prod(mask.shape[:-1]) * x.dtype.itemsize >= _HUGE_BYTES
     fuses = setting.origin == "fused" if x.size else not is_huge
-    if setting.platform == "cpu" and fuses and source.shape[-1] >= _WIDE_ROW:
+    if fuses and source.shape[-1] >= WIDE_ROW:
         return False
     tiny = _TINY_FUSED if fuses and x.size else _TINY_EXPANDED
-    return not _is_many_tiny_items(setting, x if x.size else source, mask, math.prod(shape), tiny)
+    return not _repeats_ranking(data, mask, item_size, tiny)
 
 
 def _prefers_compact_kernel(
@@ -147,7 +150,9 @@ def _prefers_compact_kernel(
         and not is_huge
     ):
         return False
-    return not _is_many_tiny_items(setting, x, mask, length * width, _TINY_COMPACTED)
+    if setting.platform != "cpu":
+        return not _wastes_blocks(x, mask, length * width)
+    return not _repeats_ranking(x, mask, length * width, _TINY_COMPACTED)
 
 
 count = Operator(

@@ -8,6 +8,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from jaxmask._kernels import Kernels, kernels_for
+from jaxmask._options import Implementation
 
 # "kept" is an argument of the program that was not donated. "fused" need never be in memory, if
 # what reads it is XLA's own code. Anything else is "stored", and may be overwritten.
@@ -28,10 +29,12 @@ class Setting:
     partitioned: bool  # the compiler may split the operation among devices
     kernels: Kernels | None  # the platform's
     origin: Origin  # of the first operand
-    implementation: str | None  # as asked for, so also for the operators that a lowering calls
+    implementation: Implementation | None  # as asked for, so also for what a lowering calls
 
     @classmethod
-    def of(cls, ctx: Any, first: ir.Value, implementation: str | None = None) -> "Setting":
+    def of(
+        cls, ctx: Any, first: ir.Value, implementation: Implementation | None = None
+    ) -> "Setting":
         module = ctx.module_context
         # Only an export has several platforms, and it runs no kernels.
         platform = (ctx.platforms or module.platforms)[0]

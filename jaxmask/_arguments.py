@@ -17,6 +17,7 @@ Operand = Any
 Shape = tuple[int, ...]
 
 _GENERALITY = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_ARRAYS = np.ndarray, jax.Array
 _INT32_MAX = np.iinfo(np.int32).max
 
 
@@ -51,7 +52,7 @@ def computed_in(dtype: Any) -> np.dtype:
 
 def as_array(name: str, label: str, value: Any) -> Operand:
     array = value
-    if not isinstance(value, np.ndarray | jax.Array):
+    if not isinstance(value, _ARRAYS):
         has_tracer = isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value)))
         array = jnp.asarray(value) if has_tracer else np.asarray(value)
     if kind_of(array.dtype) == "?":

@@ -13,7 +13,7 @@ from jaxmask._dispatch import compiled, like_broadcast, replicated
 from jaxmask._options import Implementation, Mode, proven
 from jaxmask._primitives.masks import locate
 from jaxmask._primitives.quantize import encode
-from jaxmask._quantized import QuantizedArray, as_real_values
+from jaxmask._quantized import QuantizedArray, as_real_values, stored_constant
 from jaxmask._rows import RowMask, concrete_count, is_zero
 
 
@@ -44,6 +44,8 @@ def masked_fill(x: Any, mask: ArrayLike, value: ArrayLike) -> Any:
     name = "masked_fill"
     if isinstance(x, QuantizedArray):
         real, flags = as_real_values(name, "value", value), arguments.as_mask(name, mask)
+        if (stored := stored_constant(x, real)) is not None:
+            return x.with_values(_masked_fill(x.values, flags, stored))
         return x.with_values(_masked_fill_quantized(x, flags, real))
     array = arguments.as_array(name, "x", x)
     value = arguments.as_fill(name, "value", value, array.dtype)

@@ -13,7 +13,7 @@ from jaxmask import _arguments as arguments
 from jaxmask._arguments import Operand, Shape, at_rank, is_traced, kind_of
 from jaxmask._dispatch import compiled, like_first
 from jaxmask._options import Implementation
-from jaxmask._primitives.quantize import encode
+from jaxmask._primitives.quantize import encode, encode_on_host
 
 _STORED = ("int8", "uint8", "int16", "int32", "int4")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -217,6 +217,16 @@ def as_real_values(name: str, label: str, values: Any) -> Operand:
     # JAX would wrap a wide NumPy integer around.
     is_wide = isinstance(array, np.ndarray) and array.dtype.kind in "iu"
     return array.astype(np.float32) if is_wide else array
+
+
+def stored_constant(q: QuantizedArray, value: Operand) -> Operand | None:
+    """What `value` is stored as, if it and the parameters are scalars on the host."""
+    (values, scale, zero_point), _ = q.tree_flatten()
+    if value.ndim == 0 and all(
+        isinstance(part, np.ndarray) and part.size == 1 for part in (value, scale, zero_point)
+    ):
+        return encode_on_host(value.item(), scale.item(), zero_point.item(), values.dtype)
+    return None
 
 
 def quantize(

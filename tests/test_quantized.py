@@ -206,6 +206,18 @@ class Writes(BackendCase):
                 out.values, np.where(mask, quantized(value, q.scale, q.zero_point, dtype), q.values)
             )
 
+    @parameterized.parameters(STORED)
+    def test_masked_fill_of_a_constant(self, dtype):
+        limits, mask = jnp.iinfo(dtype), np.array([True, False])
+        values = [0.25, 0.75, -3, 1e300, -np.inf, np.nan, 2.0**30, np.float16(1.3), np.int64(2**40)]
+        for scale, zero_point in [(0.5, 0), (0.1, limits.max), (1 / 3, limits.min)]:
+            q = jm.QuantizedArray(jnp.ones(2, dtype), scale, int(zero_point))
+            for value in values:
+                with np.errstate(over="ignore"):
+                    expected = quantized(np.float32([value, 0]), scale, zero_point, dtype)
+                expected[1] = 1
+                assert_same(jm.masked_fill(q, mask, value).values, expected)
+
     def test_untouched_integers_make_no_round_trip(self):
         q = jm.QuantizedArray(jnp.array([2**31 - 2, 0, 0]), 1, 0)
         out = self.jm.index_put(q, jnp.array([1, 2, 2]), jnp.array([3, 4, 5]))

@@ -26,11 +26,21 @@ def set_by_mask(
     run: int = 1,
 ) -> Workload:
     scatter = masks.masked_scatter(rng, rows, width, dtype, density, run)
-    is_one_value = len(scatter.arguments[2]) == 1  # which goes to any number of trues
+    x, mask, given = scatter.arguments
+    # One value goes to any number of trues.
+    idioms = [lambda x, mask, v: jnp.where(mask, v, x)] if len(given) == 1 else scatter.plain_jax
+
+    def without_flat_mask(peer: Any) -> Any:
+        return peer and (lambda x, mask, v, _: peer(x, mask, v))
+
+    # Each contender gets the mask in its own shape, since an eager reshape is a call too.
     return dataclasses.replace(
         scatter,
-        ours=lambda x, mask, v: jm.at(x)[mask.ravel()].set(v),
-        plain_jax=[lambda x, mask, v: jnp.where(mask, v, x)] if is_one_value else scatter.plain_jax,
+        arguments=[x, mask, given, mask.ravel()],
+        ours=lambda x, _, v, flat: jm.at(x)[flat].set(v),
+        plain_jax=list(map(without_flat_mask, idioms)),
+        numpy=without_flat_mask(scatter.numpy),
+        torch=without_flat_mask(scatter.torch),
     )
 
 

@@ -1,8 +1,7 @@
 """Reads an index by NumPy's rules, into the arrays that it holds and a static plan for the rest."""
 
-import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +17,8 @@ class BadIndexError(IndexError, ValueError):
     """An index that cannot fit the array. NumPy raises the first type, and JAX often the second."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Slice:
+# These are tuples because every eager call hashes them. No two kinds have the same length.
+class Slice(NamedTuple):
     """A hashable slice."""
 
     start: int | None = None
@@ -33,22 +32,19 @@ class Slice:
         return range(length)[self.builtin()]
 
 
-@dataclasses.dataclass(frozen=True)
-class Integers:
+class Integers(NamedTuple):
     shape: Shape
     adds_axis: bool = False  # it stands for a 0-d mask
 
 
-@dataclasses.dataclass(frozen=True)
-class Mask:
+class Mask(NamedTuple):
     shape: Shape
 
 
 ALL = Slice()
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """What an index does to an array of some shape.
 
     The selection has the slices' axes in their order, with the arrays' axes, `block`, where the
@@ -82,10 +78,7 @@ class Plan:
         return jnp.moveaxis(values.squeeze(self.new_axes), *reversed(self._block_axes()))
 
     def check_values(self, name: str, shape: Shape, arrays: list[Operand]) -> None:
-        target = (1,) * (len(shape) - len(self.result_shape)) + self.result_shape
-        if all(
-            n is None or own in (1, n) for own, n in zip(shape[::-1], target[::-1], strict=False)
-        ):
+        if _broadcasts(shape, self.result_shape):
             return
         masks = [array for array in arrays if array.dtype == bool and not is_traced(array)]
         trues = str(concrete_count(name, masks[0])) if masks else "trues"
@@ -95,15 +88,19 @@ class Plan:
         )
 
 
+@functools.lru_cache(maxsize=1024)
+def _broadcasts(shape: Shape, result: tuple[int | None, ...]) -> bool:
+    """As NumPy's values do, which may have more leading axes of length 1."""
+    target = (1,) * (len(shape) - len(result)) + result
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return all(n is None or own in (1, n) for own, n in pairs)
+
+
 def parse(name: str, index: Any, shape: Shape, mode: str) -> tuple[Plan, list[Operand], bool]:
     """The plan, the index's arrays in order, and whether its integers can still be wrong."""
     items = [_as_item(name, item) for item in (index if isinstance(index, tuple) else (index,))]
-    is_array = [isinstance(item, np.ndarray | jax.Array) for item in items]
-    arrays = [item for item, wanted in zip(items, is_array, strict=True) if wanted]
-    kinds = tuple(
-        (Mask if item.dtype == bool else Integers)(item.shape) if wanted else item
-        for item, wanted in zip(items, is_array, strict=True)
-    )
+    arrays = [item for item in items if _is_array(item)]
+    kinds = tuple(map(_kind, items))
     if len(arrays) > 1 and any(isinstance(kind, Mask) for kind in kinds):
         kinds, arrays = _without_masks_beside_arrays(name, kinds, arrays, shape)
     plan, lengths = _plan(name, kinds, shape)
@@ -120,6 +117,14 @@ def parse(name: str, index: Any, shape: Shape, mode: str) -> tuple[Plan, list[Op
             )
         unproven = True
     return plan, arrays, unproven
+
+
+def _is_array(item: Any) -> bool:
+    return not (item is None or item is ... or type(item) is Slice)
+
+
+def _kind(item: Any) -> Any:
+    return (Mask if item.dtype == bool else Integers)(item.shape) if _is_array(item) else item
 
 
 def _as_item(name: str, item: Any) -> Any:

@@ -6,6 +6,7 @@
 is there because XLA does not partition a call that has no other.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -45,6 +46,16 @@ def encode(
     return stored.reshape(stored.shape[:-1])
 
 
+@functools.lru_cache(maxsize=1024)
+def encode_on_host(x: float, scale: float, zero_point: int, dtype: Any) -> np.ndarray:
+    """`encode` of scalars. Handing the three to a program takes as long as a small call."""
+    with np.errstate(all="ignore"):
+        reciprocal = np.nan_to_num(np.float32(1) / np.float32(scale))
+        return np.asarray(
+            _stored(np.float32(x), reciprocal, np.int32(zero_point), dtype, np), dtype
+        )
+
+
 def rounded_reciprocal(scale: jax.Array, estimate: jax.Array) -> jax.Array:
     """The float32 nearest to 1 / scale, given an `estimate` within a few steps of it."""
     bits, guess = (lax.bitcast_convert_type(a, np.int32) for a in (scale, estimate))
@@ -73,18 +84,20 @@ _reciprocal = Operator(
 )
 
 
-def _quantize_jnp(*operands: jax.Array, dtype: Any) -> list[jax.Array]:
-    x, reciprocal, zero_point = (operand.reshape(()) for operand in operands)
+def _stored(x: Any, reciprocal: Any, zero_point: Any, dtype: Any, xp: Any) -> Any:
     limits = jnp.iinfo(dtype)
     # The select also keeps XLA from folding a constant scale into a factor that x already has.
-    level = jnp.round(jnp.where(jnp.isnan(x), 0, x) * reciprocal) + zero_point.astype(np.float32)
+    level = xp.round(xp.where(xp.isnan(x), 0, x) * reciprocal) + zero_point.astype(np.float32)
     # float32 rounds the greatest int32 up, to a number that does not convert back.
-    stored = jnp.clip(level, float(limits.min), float(min(limits.max, 2**31 - 128))).astype(dtype)
+    stored = xp.clip(level, float(limits.min), float(min(limits.max, 2**31 - 128))).astype(dtype)
     if limits.bits == 32:
-        stored = jnp.where(
-            jnp.isnan(x), zero_point, jnp.where(level >= 2.0**31, limits.max, stored)
-        )
-    return [stored.reshape(1)]
+        stored = xp.where(xp.isnan(x), zero_point, xp.where(level >= 2.0**31, limits.max, stored))
+    return stored
+
+
+def _quantize_jnp(*operands: jax.Array, dtype: Any) -> list[jax.Array]:
+    x, reciprocal, zero_point = (operand.reshape(()) for operand in operands)
+    return [_stored(x, reciprocal, zero_point, dtype, jnp).reshape(1)]
 
 
 def _has_long_runs(own: Any, shape: Any) -> bool:

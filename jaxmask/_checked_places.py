@@ -1,11 +1,13 @@
 """Brings indices to scatter's shape, checked, and values to the type that scatter takes."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxmask._arguments import Operand, Shape, index_dtype, kind_of, surely_at_least, widened
 from jaxmask._primitives.coordinates import MAX_DEPTH, count_invalid, out_of_range
@@ -40,23 +42,33 @@ def _limits(dtype: Any) -> tuple[int, int]:
     return int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max)
 
 
+def _failures(
+    name: str, coordinates: jax.Array, lengths: Shape, implementation: Any, where: Any
+) -> jax.Array:
+    """Counts or flags of the coordinates that are out of range."""
+    if where is None and not surely_at_least(_FEW_COORDINATES, coordinates.size):
+        dtype = index_dtype(name, coordinates.size)
+        options = {"lengths": lengths, "dtype": dtype, "implementation": implementation}
+        return count_invalid(coordinates, **options)[0]
+    flags = out_of_range(coordinates, lengths)
+    return flags if where is None else flags & where[..., None]
+
+
 def check_range(
     name: str,
-    coordinates: jax.Array,
+    arrays: Sequence[jax.Array],
     lengths: Shape,
     axes: Shape,
     implementation: Any,
     where: jax.Array | None = None,
 ) -> jax.Array:
-    """A guard on `coordinates[B..., M, C, D]`, which address these axes."""
-    if where is None and not surely_at_least(_FEW_COORDINATES, coordinates.size):
-        dtype = index_dtype(name, coordinates.size)
-        [counts] = count_invalid(
-            coordinates, lengths=lengths, dtype=dtype, implementation=implementation
-        )
+    """A guard on coordinates `[B..., M, C, D]` for these axes: one array, or one for each axis."""
+    if len(arrays) == 1:
+        counts = _failures(name, arrays[0], lengths, implementation, where)
     else:
-        counts = out_of_range(coordinates, lengths)
-        counts = counts if where is None else counts & where[..., None]
+        pairs = zip(arrays, lengths, strict=True)
+        each = [_failures(name, array, (n,), implementation, where).ravel() for array, n in pairs]
+        counts = lax.concatenate([own.astype(max(a.dtype for a in each)) for own in each], 0)
     ranges = " and ".join(
         f"[-{n}, {n}) for axis {axis}" for axis, n in zip(axes, lengths, strict=True)
     )
@@ -85,7 +97,7 @@ def checked_places(
     coordinates = as_coordinates(name, coordinates, lengths)
     passed: jax.Array | bool = True
     if mode == "raise":
-        passed = check_range(name, coordinates, lengths, axes, implementation, where)
+        passed = check_range(name, [coordinates], lengths, axes, implementation, where)
     if where is not None:
         coordinates = jnp.where(where[..., None], coordinates, np.iinfo(coordinates.dtype).min)
     return Places(coordinates, shape[first:], implementation, passed, deterministic)

@@ -69,6 +69,45 @@ class Indexing(BackendCase):
                     assert_same(got, selected)
                     assert_same(written, assigned(x, index, values, method))
 
+    @parameterized.product(
+        case=[
+            # Coordinates for the slice; its window first; and a window of the rows that are found.
+            ((900, 50), lambda i: (i[:3], slice(7, 9))),
+            ((9, 50), lambda i: (i % 9, slice(3, 40))),
+            ((900, 50), lambda i: (i, slice(1, None))),
+            ((900, 50), lambda i: (i, slice(None, 4, -1))),
+            ((6, 900, 2, 30), lambda i: (slice(1, 5), i[:, None], i[:3] % 2, slice(None, -2))),
+            ((40, 9), lambda i: (slice(5, 35, 2), i % 9)),
+            ((9, 5, 9, 20), lambda i: (i % 9, slice(1, 4), i[::-1] % 9, slice(2, 19))),
+            ((900, 3, 900, 9), lambda i: (i, slice(None), i, None, slice(1, None))),
+        ],
+        method=["set", "add"],
+    )
+    def test_slices_beside_arrays(self, case, method):
+        shape, make = case
+        index = make(np.append(self.rng.integers(900, size=38), [5, 5]))
+        x = self.rng.integers(-9, 9, shape, np.int8).astype(np.float32)
+        values = np.float32(self.rng.integers(-9, 9, x[index].shape))
+        write = lambda x, values: getattr(jm.at(x)[index], method)(values, **self.options)
+        out, pull_back = jax.vjp(write, x, values)
+        assert_same(jm.at(x)[index].get(**self.options), x[index])
+        assert_same(out, assigned(x, index, values, method))
+
+        numbers = np.arange(values.size).reshape(values.shape)
+        is_kept = assigned(np.zeros(shape, np.int32), index, numbers)[index] == numbers
+        x_bar, values_bar = pull_back(jnp.asarray(x))
+        assert_equal(x_bar, assigned(x, index, 0) if method == "set" else x)
+        assert_equal(values_bar, x[index] * is_kept if method == "set" else x[index])
+
+    def test_part_of_some_rows_is_set_in_place(self):
+        x, values = jnp.zeros((4096, 64)), jnp.ones((3, 63))
+        put = lambda x, i, **options: self.jm.index_put(x, (i, slice(1, None)), values, **options)
+        bad = jnp.array([2, 4096, -1])
+        assert_fails("1 of the indices", jax.jit(put), x, bad)
+        assert_equal(put(x, bad, mode="drop"), assigned(x, ([2, -1], slice(1, None)), 1))
+        memory = jax.jit(put, donate_argnums=0).lower(x, bad).compile().memory_analysis()
+        self.assertLess(memory.temp_size_in_bytes, x.size // 8)
+
     def test_broadcast_values(self):
         put = jax.jit(self.jm.index_put)
         assert_equal(
@@ -243,6 +282,11 @@ class Errors(Case):
         for part in (slice(1, 3), slice(0)):
             with self.assertRaisesRegex(IndexError, r": 1 of the indices .* for axis 0; "):
                 jm.at(jnp.zeros((30, 30, 30)))[jnp.array([7, 40]), :, part].set(1)
+
+    def test_a_bad_index_counts_once_however_it_broadcasts(self):
+        rows, columns = jnp.arange(50)[:, None], jnp.array([0, 7, -8, 9])
+        with self.assertRaisesRegex(IndexError, ": 13 of the indices"):
+            jm.at(jnp.zeros((40, 7)))[rows, columns].get()
 
     def test_an_integer_array_is_never_a_mask(self):
         assert_equal(jm.index_put(jnp.zeros(3), jnp.array([1, 0, 1], jnp.uint8), 5), [5, 5, 0])

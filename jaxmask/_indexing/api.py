@@ -12,8 +12,9 @@ from jax.typing import ArrayLike
 from jaxmask import _arguments as arguments
 from jaxmask._checked_places import check_reduction
 from jaxmask._dispatch import compiled, like_first, spec_of
+from jaxmask._indexing.chain import integer_steps
 from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, parse
-from jaxmask._indexing.steps import Filled, Masked, integer_steps
+from jaxmask._indexing.steps import Filled, Masked
 from jaxmask._options import Implementation, Mode, resolve_mode
 from jaxmask._primitives.quantize import encode
 from jaxmask._quantized import QuantizedArray, as_real_values
@@ -223,7 +224,9 @@ def _get(
     """`checks` says whether the integers, and the mask's count, can be wrong."""
     x = jnp.expand_dims(x, plan.added)
     own_mode = mode if checks[0] else "proven"
-    steps = integer_steps("at", plan, x.shape, arrays, mode=own_mode, implementation=implementation)
+    steps = integer_steps(
+        "at", plan, x.shape, arrays, reduce=None, mode=own_mode, implementation=implementation
+    )
     for step in steps:
         x = step.read(x, fill)
     if plan.has_mask:
@@ -303,7 +306,13 @@ def _put(
     views, values = [jnp.expand_dims(x, plan.added)], plan.to_selection(values)
     own_mode = mode if checks[0] else "proven"
     steps = integer_steps(
-        name, plan, views[0].shape, arrays, mode=own_mode, implementation=implementation
+        name,
+        plan,
+        views[0].shape,
+        arrays,
+        reduce=reduce,
+        mode=own_mode,
+        implementation=implementation,
     )
     for step in steps if plan.has_mask else steps[:-1]:
         views.append(step.read(views[-1]))

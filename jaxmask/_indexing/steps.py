@@ -1,6 +1,6 @@
-"""A plan as a chain of steps, each of which narrows the array that the one before selected.
+"""The steps of an index, each of which narrows the array that the one before selected.
 
-Reading follows the chain. Writing updates the last selection, and then puts each one back.
+Reading follows their chain. Writing updates the last selection, and then puts each one back.
 """
 
 import dataclasses
@@ -14,11 +14,9 @@ from jax import lax
 
 from jaxmask._arguments import Shape, index_dtype, kind_of, merged, surely_at_least
 from jaxmask._checked_places import as_coordinates, check_range, checked_places, reduce_into
-from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
+from jaxmask._indexing.plan import ALL, Slice
 from jaxmask._rows import RowMask
 
-# Giving a sliced element coordinates of its own costs about as much as copying this many.
-_COPIES_PER_COORDINATE = 8
 # With a true in every this many entries, updating all of x in one pass beats taking those rows out
 # and putting them back.
 _DENSE = 3
@@ -62,7 +60,13 @@ class Window:
         return parameter[tuple(slice(None) if length == 1 else part for part, length in pairs)]
 
     def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
-        return x.at[self._slices].set(_combine(self.read(x), values, reduce))
+        new = _combine(self.read(x), values, reduce)
+        if any(part.step not in (None, 1) for part in self._slices):
+            return x.at[self._slices].set(new)
+        # XLA makes `.at[]` a loop over elements, and this a copy of whole rows.
+        pairs = zip(self._slices, x.shape, strict=True)
+        starts = [0 if part.start is None else part.indices(n)[0] for part, n in pairs]
+        return lax.dynamic_update_slice(x, new, starts)
 
 
 class Lookup:
@@ -106,9 +110,15 @@ class Lookup:
         )
         if mode == "raise":  # on the arrays alone, so that the count is one that the caller knows
             indexed = tuple(i for i in range(first, end) if i not in sliced)
-            given = _stacked([parts[i - first] for i in indexed], first)[1]
+            given = [parts[i - first] for i in indexed]
+            is_spread = 0 not in block and len({array.shape for array in given}) > 1
+            groups = [[array] for array in given] if is_spread else [given]
             passed = check_range(
-                name, given, tuple(shape[i] for i in indexed), indexed, implementation
+                name,
+                [_stacked(group, first)[1] for group in groups],
+                tuple(shape[i] for i in indexed),
+                indexed,
+                implementation,
             )
             self._places = dataclasses.replace(self._places, passed=passed)
 
@@ -132,10 +142,11 @@ class Lookup:
 
 def _stacked(parts: Sequence[jax.Array], batch_rank: int) -> tuple[Shape, jax.Array]:
     """The parts' broadcast shape, and the parts as coordinates that the whole batch shares."""
-    dtype = max(part.dtype for part in parts)
-    stacked = jnp.stack(jnp.broadcast_arrays(*(part.astype(dtype) for part in parts)), -1)
-    span = stacked.shape[:-1]
-    return span, stacked.reshape(*(1,) * batch_rank, math.prod(span), 1, len(parts))
+    dtype, span = max(part.dtype for part in parts), jnp.broadcast_shapes(*(p.shape for p in parts))
+    shape = (*(1,) * batch_rank, math.prod(span), 1, 1)
+    # Stacked last, so that XLA can take them apart again in a gather.
+    flat = [jnp.broadcast_to(part.astype(dtype), span).reshape(shape) for part in parts]
+    return span, lax.concatenate(flat, len(shape) - 1)
 
 
 def _positions(name: str, part: Slice, length: int) -> jax.Array:
@@ -205,28 +216,3 @@ class Filled:
             old, values = (jnp.where(self._mask, a, jnp.ones((), x.dtype)) for a in (x, values))
             values = _combine(old, values, reduce)
         return jnp.where(self._mask, values, x)
-
-
-def integer_steps(
-    name: str, plan: Plan, shape: Shape, arrays: Sequence[jax.Array], **options: Any
-) -> list[Step]:
-    """The steps for all but the mask, whose axes they keep whole."""
-    axes = [ALL if isinstance(part, Mask) else part for part in plan.axes]
-    indexed = [i for i, part in enumerate(axes) if isinstance(part, Integers)]
-    # Slices after the last array would cut its rows into single elements.
-    windowed = indexed[-1] + 1 if indexed else 0
-    if indexed and not plan.has_mask:
-        selected = math.prod(n for n in plan.result_shape if n is not None)
-        if surely_at_least(math.prod(shape), _COPIES_PER_COORDINATE * selected):
-            windowed = len(axes)
-    slices: list[Any] = [ALL] * windowed + axes[windowed:]
-    steps: list[Step] = []
-    if not (indexed or plan.has_mask) or any(part != ALL for part in slices):
-        steps.append(Window(slices))
-        shape = tuple(
-            n if s == ALL else len(s.indices(n)) for s, n in zip(slices, shape, strict=True)
-        )
-    if indexed:
-        axes[windowed:] = [ALL] * (len(axes) - windowed)
-        steps.append(Lookup(name, shape, axes, [a for a in arrays if a.dtype != bool], **options))
-    return steps

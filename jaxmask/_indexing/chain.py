@@ -1,0 +1,80 @@
+"""Chooses the steps for an index's slices and integers.
+
+A slice beside arrays has three ways: a window before the lookup, coordinates within it, or a window
+of the whole rows that it finds.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jaxmask._arguments import Shape, is_static
+from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
+from jaxmask._indexing.steps import Lookup, Step, Window
+
+# Giving a sliced element coordinates of its own costs about as much as copying this many.
+_COPIES_PER_COORDINATE = 8
+# A read's window fuses into XLA's gather, but the gather's kernel is sooner done with this few.
+_FEW_PLACES = 256
+
+
+def _sliced(shape: Shape, axes: Sequence[Any]) -> Shape:
+    pairs = zip(axes, shape, strict=True)
+    return tuple(len(s.indices(n)) if isinstance(s, Slice) and s != ALL else n for s, n in pairs)
+
+
+def _windows(plan: Plan, shape: Shape, end: int, reduce: str | None) -> tuple[range, range]:
+    """The axes whose slices are taken before the lookup, and after. The arrays stop at `end`."""
+    nothing, everything, trailing = range(0), range(len(shape)), range(end, len(shape))
+    selected = math.prod(n for n in plan.result_shape if n is not None)
+    if plan.has_mask or not all(map(is_static, (selected, *shape))):
+        return trailing, nothing
+    if selected == 0:
+        return nothing, nothing
+    last = max(axis for axis, part in enumerate(plan.axes) if part != ALL)
+    places = selected // math.prod(shape[last + 1 :])
+    if reduce is None:
+        return nothing if places <= _FEW_PLACES else everything, nothing
+    window = _sliced(shape, plan.axes)
+    costs = {(nothing, nothing): _COPIES_PER_COORDINATE * places}
+    costs[everything, nothing] = math.prod(window)
+    # Whole rows are put back by a `set`, which would lose all but the last sum of a duplicate.
+    if reduce == "set" and last >= end:
+        rows = selected // math.prod(window[end:])
+        costs[nothing, trailing] = rows * (_COPIES_PER_COORDINATE + math.prod(shape[end:]))
+    return min(costs, key=costs.__getitem__)
+
+
+def integer_steps(
+    name: str,
+    plan: Plan,
+    shape: Shape,
+    arrays: Sequence[jax.Array],
+    *,
+    reduce: str | None,
+    **options: Any,
+) -> list[Step]:
+    """The steps for all but the mask, whose axes they keep whole. `reduce` is None for a read."""
+    axes: list[Any] = [ALL if isinstance(part, Mask) else part for part in plan.axes]
+    indexed = [i for i, part in enumerate(axes) if isinstance(part, Integers)]
+    if not indexed:
+        return [] if plan.has_mask and set(axes) <= {ALL} else [Window(axes)]
+
+    def take_slices(taken: range) -> list[Slice]:
+        slices = [ALL] * len(axes)
+        for i in taken:
+            if i not in indexed:
+                slices[i], axes[i] = axes[i], ALL
+        return slices
+
+    end = indexed[-1] + 1
+    before, after = map(take_slices, _windows(plan, shape, end, reduce))
+    integers = [array for array in arrays if array.dtype != bool]
+    steps: list[Step] = [Lookup(name, _sliced(shape, before), axes, integers, **options)]
+    if set(before) != {ALL}:
+        steps.insert(0, Window(before))
+    if set(after) != {ALL}:
+        steps.append(Window([ALL] * (end - len(indexed) + len(plan.block)) + after[end:]))
+    return steps

@@ -14,7 +14,7 @@ from jaxmask._options import Implementation, Mode, proven
 from jaxmask._primitives.masks import locate
 from jaxmask._primitives.quantize import encode
 from jaxmask._quantized import QuantizedArray, as_real_values, stored_constant
-from jaxmask._rows import RowMask, concrete_count, is_zero
+from jaxmask._rows import Constant, RowMask, as_constant, as_padding, concrete_count
 
 
 @overload
@@ -161,7 +161,7 @@ def masked_select(
     return _masked_select(
         array,
         flags,
-        None if is_zero(fill) else fill,
+        as_padding(fill),
         size=arguments.as_size(name, size),
         mode=mode,
         implementation=implementation,
@@ -221,7 +221,7 @@ def nonzero(
                 "Pass one for each axis, or a single integer."
             )
         dtype = max(arguments.index_dtype(name, length) for length in shape)
-        fills = [arguments.as_scalar_fill(name, fill, dtype) for fill in given]
+        fills = [as_constant(arguments.as_scalar_fill(name, fill, dtype)) for fill in given]
     if size is None:
         size, mode = concrete_count(name, flags), proven(name, mode)
     size = arguments.as_size(name, size)
@@ -236,9 +236,12 @@ def _nonzero(
     rows = RowMask.of(name, mask, 1, implementation)
     if mode == "raise":
         rows = rows.at_most(size, f"size is {size}. Pass a larger size")
-    [flat] = locate(rows.flags, rows.ends, size=size, implementation=implementation)
+    options = {"size": size, "implementation": implementation}
     if len(shape) == 1 and fills is None:
-        return (flat,)
+        return tuple(locate(rows.flags, rows.ends, **options))
+    if len(shape) == 1 and isinstance(fills[0], Constant):
+        return tuple(locate(rows.flags, rows.ends, padding=int(fills[0].astype(int)), **options))
+    [flat] = locate(rows.flags, rows.ends, **options)
 
     def constant(length: int) -> jax.Array:
         return jnp.asarray(length, flat.dtype)

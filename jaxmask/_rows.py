@@ -8,12 +8,45 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmask._arguments import Operand, Shape, at_rank, index_dtype, is_traced, surely_at_least
+from jaxmask._arguments import (
+    Operand,
+    Shape,
+    at_rank,
+    index_dtype,
+    is_traced,
+    kind_of,
+    surely_at_least,
+)
 from jaxmask._options import Implementation
 from jaxmask._primitives.accumulate import accumulate
 from jaxmask._primitives.factory import shared_zeros
 from jaxmask._primitives.guard import after, guard
 from jaxmask._primitives.masks import compact, count, expand
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Constant:
+    """A scalar that becomes part of the program, so that a kernel can pad with it."""
+
+    bits: bytes
+    dtype: np.dtype
+
+    def astype(self, dtype: Any) -> np.ndarray:
+        return np.frombuffer(self.bits, self.dtype).reshape(()).astype(dtype)
+
+
+Fill = jax.Array | Constant | None  # None is zero
+
+
+def as_constant(scalar: Operand) -> Any:
+    """A `Constant` if it is on the host."""
+    return Constant(scalar.tobytes(), scalar.dtype) if isinstance(scalar, np.ndarray) else scalar
+
+
+def as_padding(scalar: Operand | None) -> Fill:
+    fill = as_constant(scalar)
+    return None if isinstance(fill, Constant) and not any(fill.bits) else fill
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,19 +135,15 @@ class RowMask:
         operands = x, *self._shared_by(source), source
         return expand(*operands, shape=shape, implementation=self.implementation)[0]
 
-    def select(self, x: jax.Array, size: int, fill: jax.Array | None) -> jax.Array:
-        """The true rows of `x[B..., N, R]`, padded to `size` with `fill`, or zeros for None."""
-        [out] = compact(
-            x, *self._shared_by(x), size=size, width=x.shape[-1], implementation=self.implementation
-        )
+    def select(self, x: jax.Array, size: int, fill: Fill) -> jax.Array:
+        """The true rows of `x[B..., N, R]`, padded to `size` with `fill`."""
+        options: dict[str, Any] = {"size": size, "width": x.shape[-1]}
+        if isinstance(fill, Constant) and x.shape[-1] == 1 and kind_of(x.dtype) != "c":
+            options["padding"], fill = fill.astype(x.dtype).tobytes(), None
+        [out] = compact(x, *self._shared_by(x), **options, implementation=self.implementation)
         if fill is None:
             return out
         return jnp.where(at_rank(self.filled(size)[:, None], out.ndim), out, fill.astype(x.dtype))
-
-
-def is_zero(fill: Operand | None) -> bool:
-    """Whether `fill` is known to be the padding that compact gives for nothing."""
-    return fill is None or (isinstance(fill, np.ndarray) and not any(fill.tobytes()))
 
 
 def concrete_count(name: str, mask: Operand) -> int:

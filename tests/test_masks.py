@@ -151,6 +151,28 @@ class Meaning(MaskCase):
         assert_equal(self.jm.nonzero([[F, T]], size=2, fill_value=-1), [[0, -1], [1, -1]])
         assert_equal(self.jm.nonzero([[F, T]], size=2, fill_value=(7, 8)), [[0, 7], [1, 8]])
 
+    @parameterized.parameters(
+        ("bool", True), ("int8", -128), ("uint16", 65535), ("bfloat16", -1.5), ("float32", -np.inf),
+        ("int64", -(2**63)), ("uint64", 2**64 - 1), ("float64", -0.0), ("complex64", 1 - 2j),
+    )  # fmt: skip
+    def test_long_padding(self, dtype, fill):
+        self.enable_x64_for(jnp.dtype(dtype))
+        x, mask = random_bits(self.rng, (4500, 2), dtype), random_mask(self.rng, (4500, 2), 0.3)
+        for own in (mask, mask[:, :1]):
+            chosen = x[np.broadcast_to(own, x.shape)]
+            expected = np.append(chosen, np.full(8000 - chosen.size, fill, x.dtype))
+            select = lambda fill, own=own: self.jm.masked_select(x, own, size=8000, fill_value=fill)
+            assert_same(select(fill), expected)
+            assert_same(jax.jit(select)(np.array(fill, x.dtype)), expected)
+        [found] = self.jm.nonzero(mask.ravel(), size=8000, fill_value=-1)
+        assert_equal(found, np.append(np.flatnonzero(mask), np.full(8000 - mask.sum(), -1)))
+
+    def test_padding_has_no_tangent(self):
+        select = lambda x: self.jm.masked_select(x, np.array([F, T]), size=3, fill_value=5)
+        out, tangent = jax.jvp(select, [jnp.array([1.0, 2.0])], [jnp.array([3.0, 4.0])])
+        assert_equal([out, tangent], [[2, 5, 5], [4, 0, 0]])
+        assert_equal(jax.grad(lambda x: (select(x) ** 2).sum())(jnp.array([1.0, 2.0])), [0, 4])
+
     def test_concrete_mask_gives_the_exact_length_under_jit(self):
         mask = jnp.array([T, F, T])
         assert_equal(jax.jit(lambda x: self.jm.masked_select(x, mask))(jnp.arange(3)), [0, 2])

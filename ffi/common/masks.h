@@ -47,12 +47,14 @@ struct CompactProblem {
   int64_t size;
   Operand x;
   Operand out;
+  int64_t padding;  // an element's bits; 0 unless a row is one real element
 };
 
 struct LocateProblem {
   TiledMask mask;
   int64_t size;
   Operand out;
+  int64_t padding;
 };
 
 void CountTiles(const TiledMask& mask, Device& device);  // writes mask.ends

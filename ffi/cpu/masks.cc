@@ -264,7 +264,7 @@ void Compact(const CompactProblem& p, Device& device) {
   const bool done = DispatchWidth(p.row_bytes, [&]<typename T>(T) {
     run([](const CompactProblem& p, const Span& span) {
       CompactElements(span, Elements<T>{p.x.Item<T>(span.item)}, p.out.Item<T>(span.item), p.size,
-                      T{0}, p.mask);
+                      static_cast<T>(p.padding), p.mask);
     });
   });
   if (!done) run([](const CompactProblem& p, const Span& span) { CompactRows(p, span); });
@@ -277,8 +277,8 @@ void Locate(const LocateProblem& p, Device& device) {
       CompactElements(span, Positions<T>{}, p.out.Item<T>(span.item), p.size, padding, p.mask);
     });
   };
-  p.out.width == 4 ? locate(static_cast<uint32_t>(p.mask.length))
-                   : locate(static_cast<uint64_t>(p.mask.length));
+  p.out.width == 4 ? locate(static_cast<uint32_t>(p.padding))
+                   : locate(static_cast<uint64_t>(p.padding));
 }
 
 }  // namespace jaxmask

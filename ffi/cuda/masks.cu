@@ -189,7 +189,7 @@ __global__ void __launch_bounds__(kThreads, BlocksHolding(kGroup * sizeof(T)))
 // With an empty p.x, this gathers positions instead of elements.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, BlocksHolding(kGroup * sizeof(T)))
-    CompactElementsKernel(CompactProblem p, T padding) {
+    CompactElementsKernel(CompactProblem p) {
   const int64_t tiles = p.mask.tiles();
   for (int64_t work = blockIdx.x; work < p.mask.batch * tiles; work += gridDim.x) {
     const int64_t item = work / tiles;
@@ -225,7 +225,8 @@ __global__ void __launch_bounds__(kThreads, BlocksHolding(kGroup * sizeof(T)))
     BlockCopy(out + tile.first_rank, staged, tile.chosen);
 
     const Range rest = p.mask.Padding(item, p.size).Piece(work % tiles, tiles);
-    for (int64_t i = rest.begin + Thread(); i < rest.end; i += kThreads) out[i] = padding;
+    for (int64_t i = rest.begin + Thread(); i < rest.end; i += kThreads)
+      out[i] = static_cast<T>(p.padding);
     __syncthreads();
   }
 }
@@ -348,7 +349,7 @@ void Compact(const CompactProblem& p, Device& device) {
   DispatchRow(
       p.row_bytes, Address(p.x) | Address(p.out),
       [&]<typename T>(T) {
-        Launch(device, CompactElementsKernel<T>, p.mask.batch * p.mask.tiles(), p, T{0});
+        Launch(device, CompactElementsKernel<T>, p.mask.batch * p.mask.tiles(), p);
       },
       [&]<typename Unit>(Unit) {
         const Slicing cut(p.mask, p.row_bytes, sizeof(Unit));
@@ -357,10 +358,9 @@ void Compact(const CompactProblem& p, Device& device) {
 }
 
 void Locate(const LocateProblem& p, Device& device) {
-  const CompactProblem positions{p.mask, p.out.width, p.size, Operand{}, p.out};
+  const CompactProblem positions{p.mask, p.out.width, p.size, Operand{}, p.out, p.padding};
   DispatchWidth(p.out.width, [&]<typename T>(T) {
-    Launch(device, CompactElementsKernel<T>, p.mask.batch * p.mask.tiles(), positions,
-           static_cast<T>(p.mask.length));
+    Launch(device, CompactElementsKernel<T>, p.mask.batch * p.mask.tiles(), positions);
   });
 }
 

@@ -31,19 +31,20 @@ ffi::Error ExpandHandler(Device& device, Buffer x, Buffer flags, Buffer ends, Bu
   return ffi::Error::Success();
 }
 
-ffi::Error CompactHandler(Device& device, Buffer x, Buffer flags, Buffer ends, Result out) {
+ffi::Error CompactHandler(Device& device, Buffer x, Buffer flags, Buffer ends, Result out,
+                          int64_t padding) {
   if (out->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*out, Rank(flags) - 1);
   Compact({DecodeMask(batch, flags, ends), RowBytes(*out), Length(*out, -2), batch.View(x),
-           batch.View(*out)},
+           batch.View(*out), padding},
           device);
   return ffi::Error::Success();
 }
 
-ffi::Error LocateHandler(Device& device, Buffer flags, Buffer ends, Result out) {
+ffi::Error LocateHandler(Device& device, Buffer flags, Buffer ends, Result out, int64_t padding) {
   if (out->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*out, Rank(flags) - 1);
-  Locate({DecodeMask(batch, flags, ends), Length(*out, -1), batch.View(*out)}, device);
+  Locate({DecodeMask(batch, flags, ends), Length(*out, -1), batch.View(*out), padding}, device);
   return ffi::Error::Success();
 }
 
@@ -51,9 +52,12 @@ JAXMASK_HANDLER("count", CountHandler, Bind().Arg<Buffer>().Ret<Buffer>(), kOnly
 JAXMASK_HANDLER("expand", ExpandHandler,
                 Bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>(),
                 kOnlyLaunches);
-JAXMASK_HANDLER("compact", CompactHandler,
-                Bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>(), kOnlyLaunches);
-JAXMASK_HANDLER("locate", LocateHandler, Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>(),
+JAXMASK_HANDLER(
+    "compact", CompactHandler,
+    Bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("padding"),
+    kOnlyLaunches);
+JAXMASK_HANDLER("locate", LocateHandler,
+                Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("padding"),
                 kOnlyLaunches);
 
 }  // namespace

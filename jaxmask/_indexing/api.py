@@ -18,7 +18,7 @@ from jaxmask._indexing.steps import Filled, Masked
 from jaxmask._options import Implementation, Mode, resolve_mode
 from jaxmask._primitives.quantize import encode
 from jaxmask._quantized import QuantizedArray, as_real_values
-from jaxmask._rows import RowMask, concrete_count, is_zero
+from jaxmask._rows import Fill, RowMask, as_padding, concrete_count
 
 _Array = TypeVar("_Array", jax.Array, QuantizedArray)
 
@@ -155,7 +155,7 @@ class Indexed(Generic[_Array]):
         return _get(
             x,
             arrays,
-            None if is_zero(fill) else fill,
+            as_padding(fill),
             plan=plan,
             size=arguments.as_size(name, size),
             checks=(unproven, not fits),
@@ -213,7 +213,7 @@ def _get_spec(x: jax.Array, *_: Any, plan: Plan, **__: Any) -> PartitionSpec:
 def _get(
     x: jax.Array,
     arrays: list[jax.Array],
-    fill: jax.Array | None,
+    fill: Fill,
     *,
     plan: Plan,
     size: int,

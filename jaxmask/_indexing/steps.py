@@ -15,7 +15,7 @@ from jax import lax
 from jaxmask._arguments import Shape, index_dtype, kind_of, merged, surely_at_least
 from jaxmask._checked_places import as_coordinates, check_range, checked_places, reduce_into
 from jaxmask._indexing.plan import ALL, Slice
-from jaxmask._rows import RowMask
+from jaxmask._rows import Fill, RowMask
 
 # With a true in every this many entries, updating all of x in one pass beats taking those rows out
 # and putting them back.
@@ -23,7 +23,7 @@ _DENSE = 3
 
 
 class Step(Protocol):
-    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+    def read(self, x: jax.Array, fill: Fill = None) -> jax.Array:
         """The selection. `fill`, or zero, stands where there is no element."""
 
     def pick(self, parameter: jax.Array) -> jax.Array:
@@ -52,7 +52,7 @@ class Window:
     def __init__(self, slices: Sequence[Slice]) -> None:
         self._slices = tuple(part.builtin() for part in slices)
 
-    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+    def read(self, x: jax.Array, fill: Fill = None) -> jax.Array:
         return x[self._slices]
 
     def pick(self, parameter: jax.Array) -> jax.Array:
@@ -122,7 +122,7 @@ class Lookup:
             )
             self._places = dataclasses.replace(self._places, passed=passed)
 
-    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+    def read(self, x: jax.Array, fill: Fill = None) -> jax.Array:
         places = self._places
         rows = places.read(x, self._trusted)
         if fill is not None and not self._trusted:
@@ -163,7 +163,7 @@ class Masked:
         self._rows, self._shape, self._size = rows, shape, size
         self._first, self._end = first, first + len(shape)
 
-    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+    def read(self, x: jax.Array, fill: Fill = None) -> jax.Array:
         batch, rest = x.shape[: self._first], x.shape[self._end :]
         flat = x.reshape(*batch, self._rows.flags.size, math.prod(rest))
         return self._rows.select(flat, self._size, fill).reshape(*batch, self._size, *rest)
@@ -204,7 +204,7 @@ class Filled:
     def __init__(self, mask: jax.Array, first: int, rank: int) -> None:
         self._mask = mask.reshape((1,) * first + mask.shape + (1,) * (rank - first - mask.ndim))
 
-    def read(self, x: jax.Array, fill: jax.Array | None = None) -> jax.Array:
+    def read(self, x: jax.Array, fill: Fill = None) -> jax.Array:
         return x
 
     def pick(self, parameter: jax.Array) -> jax.Array:

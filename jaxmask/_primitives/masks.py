@@ -13,8 +13,9 @@ Both see `x` as [N, R]. It keeps the user's shape, so that XLA can make it in pl
 
 expand gives the i-th true row `source[i]` while i < M. An empty `x` stands for zeros.
 
-compact packs the first `size` true rows and pads with zeros; locate packs their positions and pads
-with N.
+compact packs the first `size` true rows, and locate their positions. compact pads with zeros, or
+with the element whose bytes are `padding`, if a row is one real element. locate pads with the
+integer `padding`, which is N by default.
 """
 
 import math
@@ -23,6 +24,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.interpreters import ad
 
@@ -92,21 +94,35 @@ def _expand_jnp(
     return [jnp.where(chosen[:, None], _take_rows(source, ranks), old).reshape(shape)]
 
 
-def _locate_jnp(mask: jax.Array, ends: jax.Array, *, size: int) -> list[jax.Array]:
+def _or_length(padding: int | None, mask: Any) -> int:
+    return mask.shape[-1] if padding is None else padding
+
+
+def _locate_jnp(
+    mask: jax.Array, ends: jax.Array, *, size: int, padding: int | None = None
+) -> list[jax.Array]:
     ranks, chosen = _rank_trues(mask, ends, size)
     # The others go to a spare place. IREE does not drop a write that is out of range.
-    padded = jnp.full(size + 1, mask.size, ends.dtype)
+    padded = jnp.full(size + 1, _or_length(padding, mask), ends.dtype)
     places = jnp.where(chosen, ranks, jnp.asarray(size, ends.dtype))
     return [padded.at[places].set(lax.iota(ends.dtype, mask.size), mode="promise_in_bounds")[:size]]
 
 
 def _compact_jnp(
-    x: jax.Array, mask: jax.Array, ends: jax.Array, *, size: int, width: int, setting: Setting
+    x: jax.Array,
+    mask: jax.Array,
+    ends: jax.Array,
+    *,
+    size: int,
+    width: int,
+    setting: Setting,
+    padding: bytes = b"",
 ) -> list[jax.Array]:
     [positions] = locate(mask, ends, size=size, implementation=setting.implementation)
     filled = lax.iota(ends.dtype, size) < ends[-1]
     rows = _take_rows(x.reshape(mask.size, width), positions)
-    return [jnp.where(filled[:, None], rows, jnp.zeros((), x.dtype))]
+    fill = np.frombuffer(padding, x.dtype)[0] if padding else jnp.zeros((), x.dtype)
+    return [jnp.where(filled[:, None], rows, fill)]
 
 
 def _wastes_blocks(data: Any, mask: Any, item_size: int) -> bool:
@@ -139,7 +155,7 @@ def _prefers_expand_kernel(
 
 
 def _prefers_compact_kernel(
-    setting: Setting, x: Any, mask: Any, ends: Any, *, size: int, width: int
+    setting: Setting, x: Any, mask: Any, ends: Any, *, size: int, width: int, **_: Any
 ) -> bool:
     """A gather fuses with what makes `x`, which then skips all the other rows."""
     length = mask.shape[-1]
@@ -173,15 +189,21 @@ expand = Operator(
 compact = Operator(
     "compact",
     batch_rank=lambda x, mask, ends, **_: mask.ndim - 1,
-    results=lambda x, mask, ends, *, size, width: [((size, width), x.dtype)],
+    results=lambda x, mask, ends, *, size, width, **_: [((size, width), x.dtype)],
     jnp_lowering=_compact_jnp,
+    attributes=lambda *_, padding=b"", **__: {
+        "padding": np.int64(int.from_bytes(padding, "little", signed=True))
+    },
     prefers_kernel=_prefers_compact_kernel,
 )
 locate = Operator(
     "locate",
     batch_rank=lambda mask, ends, **_: mask.ndim - 1,
-    results=lambda mask, ends, *, size: [((size,), ends.dtype)],
+    results=lambda mask, ends, *, size, **_: [((size,), ends.dtype)],
     jnp_lowering=_locate_jnp,
+    attributes=lambda mask, _, *, padding=None, **__: {
+        "padding": np.int64(_or_length(padding, mask))
+    },
     prefers_kernel=_prefers_mask_kernel,
 )
 
@@ -220,14 +242,20 @@ def _expand_transpose(
 
 @compact.def_jvp
 def _compact_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-    return compact(*primals, **params), compact(tangents[0], *primals[1:], **params)
+    return compact(*primals, **params), compact(
+        tangents[0], *primals[1:], **params | {"padding": b""}
+    )
 
 
 @compact.def_transpose
 def _compact_transpose(
-    cotangents: Sequence[Any], x: Any, mask: Any, ends: Any, *, size: int, width: int, **params: Any
+    cotangents: Sequence[Any], x: Any, mask: Any, ends: Any, *, implementation: Any, **_: Any
 ) -> list[Any]:
     [cotangent] = cotangents
     zeros = shared_zeros(mask.ndim - 1, (0,), cotangent.dtype)
     shape = x.aval.shape[mask.ndim - 1 :]
-    return [*expand(zeros, mask, ends, cotangent, shape=shape, **params), None, None]
+    return [
+        *expand(zeros, mask, ends, cotangent, shape=shape, implementation=implementation),
+        None,
+        None,
+    ]

@@ -53,8 +53,8 @@ void Masks(int width, Device& device) {
   const Operand x = Random(2, length * row, width), packed = Random(2, size * row, width);
   const Operand out = Random(2, length * row, width), positions = Random(2, size, 4);
   Expand({mask, row * width, size, x, packed, out}, device);
-  Compact({mask, row * width, size, x, packed}, device);
-  Locate({mask, size, positions}, device);
+  Compact({mask, row * width, size, x, packed, 0}, device);
+  Locate({mask, size, positions, -1}, device);
   Print("expand", out), Print("compact", packed), Print("locate", positions);
 }
 

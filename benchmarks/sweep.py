@@ -95,6 +95,23 @@ def _calls(rng: Generator, size: int, dtype: str) -> dict[str, tuple[Function, d
             indexing.put_by_integers,
             {"lengths": (rows,), "count": _between(rng, 1, rows), "width": width, **typed},
         ),
+        "index_put of pairs": (
+            indexing.put_by_integers,
+            {"lengths": matrix, "count": _between(rng, 1, math.prod(matrix)), **typed},
+        ),
+        "at[pairs].get": (
+            indexing.get_by_pairs,
+            {"shape": matrix, "count": _between(rng, 1, size)},
+        ),
+        "at[integers, slice]": (
+            indexing.part_of_rows,
+            {
+                "shape": matrix,
+                "count": inner,
+                "start": int(rng.integers(1, length)),
+                "method": _pick(rng, "get", "set", "add"),
+            },
+        ),
         "quantize": (indexing.quantize, {"shape": matrix}),
         "dequantize": (indexing.dequantize, {"shape": matrix}),
         "quantized masked_fill": (indexing.quantized_fill, {"shape": matrix}),

@@ -112,6 +112,23 @@ def get_by_integers(rng: Generator, rows: int, count: int, width: int = 1) -> Wo
     )
 
 
+def get_by_pairs(rng: Generator, shape: Any, count: int) -> Workload:
+    x, index = values(rng, shape), [indices(rng, length, count) for length in shape]
+    ours = lambda x, *index: jm.at(x)[index].get()
+    return Workload([x, *index], ours, [lambda x, *index: x[index]], 16 * count)
+
+
+def part_of_rows(rng: Generator, shape: Any, count: int, start: int, method: str) -> Workload:
+    x, index = values(rng, shape), indices(rng, shape[0], count, "distinct")
+    given = [] if method == "get" else [values(rng, (count, shape[1] - start))]
+    return Workload(
+        [x, index, *given],
+        lambda x, index, *v: getattr(jm.at(x)[index, start:], method)(*v),
+        [lambda x, index, *v: getattr(x.at[index, start:], method)(*v)],
+        8 * count * (shape[1] - start) + (2 * x.nbytes if given else 0),
+    )
+
+
 def _rounded(x: jax.Array, scale: Any) -> jax.Array:
     return jnp.clip(jnp.round(x * (1 / scale)), -128, 127).astype(jnp.int8)
 

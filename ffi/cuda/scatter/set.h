@@ -53,8 +53,9 @@ __global__ void __launch_bounds__(kThreads) ClaimKernel(Claims<Cell> claims) {
   }
 }
 
+// Without a number of blocks to fit, ptxas spills to fit one more.
 template <typename Cell, typename Unit>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 5)
     WriteWinnersKernel(ScatterProblem p, Claims<Cell> claims, Spread spread) {
   const Entries& entries = claims.entries;
   entries.ForEach(entries.size, spread.threads, [&](int64_t copy, int64_t i, int64_t thread) {

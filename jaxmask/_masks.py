@@ -5,6 +5,7 @@ from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -237,10 +238,9 @@ def _nonzero(
     if mode == "raise":
         rows = rows.at_most(size, f"size is {size}. Pass a larger size")
     options = {"size": size, "implementation": implementation}
-    if len(shape) == 1 and fills is None:
-        return tuple(locate(rows.flags, rows.ends, **options))
-    if len(shape) == 1 and isinstance(fills[0], Constant):
-        return tuple(locate(rows.flags, rows.ends, padding=int(fills[0].astype(int)), **options))
+    if len(shape) == 1 and (fills is None or isinstance(fills[0], Constant)):
+        padding = None if fills is None else fills[0].astype(np.int64).item()
+        return tuple(locate(rows.flags, rows.ends, padding=padding, **options))
     [flat] = locate(rows.flags, rows.ends, **options)
 
     def constant(length: int) -> jax.Array:

@@ -39,14 +39,15 @@ class Constant:
 Fill = jax.Array | Constant | None  # None is zero
 
 
-def as_constant(scalar: Operand) -> Any:
-    """A `Constant` if it is on the host."""
+def as_constant(scalar: Operand) -> jax.Array | Constant:
     return Constant(scalar.tobytes(), scalar.dtype) if isinstance(scalar, np.ndarray) else scalar
 
 
-def as_padding(scalar: Operand | None) -> Fill:
-    fill = as_constant(scalar)
-    return None if isinstance(fill, Constant) and not any(fill.bits) else fill
+def as_padding(scalar: Operand | None, for_kernel: bool = True) -> Fill:
+    """Each `Constant` compiles anew, so one is made only where a kernel may use it."""
+    if scalar is None or (isinstance(scalar, np.ndarray) and not any(scalar.tobytes())):
+        return None
+    return as_constant(scalar) if for_kernel else scalar
 
 
 @dataclasses.dataclass(frozen=True)

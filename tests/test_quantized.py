@@ -218,6 +218,12 @@ class Writes(BackendCase):
                 expected[1] = 1
                 assert_same(jm.masked_fill(q, mask, value).values, expected)
 
+    def test_a_subnormal_fill_is_the_same_under_jit(self):
+        with jax.default_device(jax.devices("cpu")[0]):
+            q, mask = jm.QuantizedArray(jnp.ones(1, "int8"), 2.0**-126, 0), np.array([True])
+            for fill in (jm.masked_fill, jax.jit(jm.masked_fill)):
+                assert_equal(fill(q, mask, 1e-38).values, [0])
+
     def test_untouched_integers_make_no_round_trip(self):
         q = jm.QuantizedArray(jnp.array([2**31 - 2, 0, 0]), 1, 0)
         out = self.jm.index_put(q, jnp.array([1, 2, 2]), jnp.array([3, 4, 5]))

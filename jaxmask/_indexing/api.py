@@ -155,7 +155,7 @@ class Indexed(Generic[_Array]):
         return _get(
             x,
             arrays,
-            as_padding(fill),
+            as_padding(fill, for_kernel=plan.has_mask),
             plan=plan,
             size=arguments.as_size(name, size),
             checks=(unproven, not fits),

@@ -5,7 +5,7 @@ of the whole rows that it finds.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -14,8 +14,9 @@ from jaxmask._arguments import Shape, is_static
 from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
 from jaxmask._indexing.steps import Lookup, Step, Window
 
-# Giving a sliced element coordinates of its own costs about as much as copying this many.
-_COPIES_PER_COORDINATE = 8
+# Giving a sliced element coordinates of its own costs about as much as copying this many out and
+# back.
+_COPIES_PER_COORDINATE = 4
 # A read's window fuses into XLA's gather, but the gather's kernel is sooner done with this few.
 _FEW_PLACES = 256
 
@@ -38,13 +39,15 @@ def _windows(plan: Plan, shape: Shape, end: int, reduce: str | None) -> tuple[ra
     if reduce is None:
         return nothing if places <= _FEW_PLACES else everything, nothing
     window = _sliced(shape, plan.axes)
-    costs = {(nothing, nothing): _COPIES_PER_COORDINATE * places}
-    costs[everything, nothing] = math.prod(window)
+    ways = [
+        (_COPIES_PER_COORDINATE * places, nothing, nothing),
+        (math.prod(window), everything, nothing),
+    ]
     # Whole rows are put back by a `set`, which would lose all but the last sum of a duplicate.
     if reduce == "set" and last >= end:
         rows = selected // math.prod(window[end:])
-        costs[nothing, trailing] = rows * (_COPIES_PER_COORDINATE + math.prod(shape[end:]))
-    return min(costs, key=costs.__getitem__)
+        ways.append((rows * (_COPIES_PER_COORDINATE + math.prod(shape[end:])), nothing, trailing))
+    return min(ways, key=lambda way: way[0])[1:]
 
 
 def integer_steps(
@@ -62,17 +65,14 @@ def integer_steps(
     if not indexed:
         return [] if plan.has_mask and set(axes) <= {ALL} else [Window(axes)]
 
-    def take_slices(taken: range) -> list[Slice]:
-        slices = [ALL] * len(axes)
-        for i in taken:
-            if i not in indexed:
-                slices[i], axes[i] = axes[i], ALL
-        return slices
+    def slices_of(taken: Container[int]) -> list[Slice]:
+        return [part if i in taken and i not in indexed else ALL for i, part in enumerate(axes)]
 
     end = indexed[-1] + 1
-    before, after = map(take_slices, _windows(plan, shape, end, reduce))
+    before, after = map(slices_of, _windows(plan, shape, end, reduce))
+    left = [a if (b, c) == (ALL, ALL) else ALL for a, b, c in zip(axes, before, after, strict=True)]
     integers = [array for array in arrays if array.dtype != bool]
-    steps: list[Step] = [Lookup(name, _sliced(shape, before), axes, integers, **options)]
+    steps: list[Step] = [Lookup(name, _sliced(shape, before), left, integers, **options)]
     if set(before) != {ALL}:
         steps.insert(0, Window(before))
     if set(after) != {ALL}:

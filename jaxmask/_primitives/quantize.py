@@ -50,6 +50,7 @@ def encode(
 def encode_on_host(x: float, scale: float, zero_point: int, dtype: Any) -> np.ndarray:
     """`encode` of scalars. Handing the three to a program takes as long as a small call."""
     with np.errstate(all="ignore"):
+        x = 0 if abs(np.float32(x)) < 2.0**-126 else x  # as XLA takes a subnormal on a CPU
         reciprocal = np.nan_to_num(np.float32(1) / np.float32(scale))
         return np.asarray(
             _stored(np.float32(x), reciprocal, np.int32(zero_point), dtype, np), dtype

@@ -80,14 +80,14 @@ def _origin(value: Any, functions: Any) -> Origin:
             return "fused" if dialect == "stablehlo" and name not in _STORING_OPS else "stored"
 
 
-def stacked_parts(value: Any) -> list[ir.Value]:
-    """The arrays that were stacked to make the last axis of `value`, or none."""
-    count = value.type.shape[-1]
+def stacked_parts(stack: Any) -> list[ir.Value]:
+    """The arrays that were stacked to make the last axis, or none."""
+    value = stack
     while not isinstance(value.owner, ir.Block):
         operation = value.owner.operation
         if operation.name == "stablehlo.concatenate":
             parts = list(operation.operands)
-            is_stack = len(parts) == count == value.type.shape[-1]
+            is_stack = len(parts) == stack.type.shape[-1] == value.type.shape[-1]
             return parts if is_stack and all(p.type.shape[-1] == 1 for p in parts) else []
         if not _only_reshapes(operation):
             break

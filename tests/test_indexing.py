@@ -92,6 +92,8 @@ class Indexing(BackendCase):
         out, pull_back = jax.vjp(write, x, values)
         assert_same(jm.at(x)[index].get(**self.options), x[index])
         assert_same(out, assigned(x, index, values, method))
+        [read_bar] = jax.vjp(lambda x: jm.at(x)[index].get(**self.options), x)[1](values)
+        assert_equal(read_bar, assigned(np.zeros_like(x), index, values, "add"))
 
         numbers = np.arange(values.size).reshape(values.shape)
         is_kept = assigned(np.zeros(shape, np.int32), index, numbers)[index] == numbers
@@ -105,6 +107,8 @@ class Indexing(BackendCase):
         bad = jnp.array([2, 4096, -1])
         assert_fails("1 of the indices", jax.jit(put), x, bad)
         assert_equal(put(x, bad, mode="drop"), assigned(x, ([2, -1], slice(1, None)), 1))
+        got = jm.at(x + 1)[bad, 1:].get(mode="drop", fill_value=7, **self.options)
+        assert_equal(got, np.broadcast_to([[1], [7], [1]], values.shape))
         memory = jax.jit(put, donate_argnums=0).lower(x, bad).compile().memory_analysis()
         self.assertLess(memory.temp_size_in_bytes, x.size // 8)
 

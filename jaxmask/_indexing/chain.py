@@ -17,8 +17,8 @@ from jaxmask._indexing.steps import Lookup, Step, Window
 # Giving a sliced element coordinates of its own costs about as much as copying this many out and
 # back.
 _COPIES_PER_COORDINATE = 4
-# A read's window fuses into XLA's gather, but the gather's kernel is sooner done with this few.
-_FEW_PLACES = 256
+# A read's window fuses into its gather, so only its gradient pays for one.
+_READS_PER_COORDINATE = 16
 
 
 def _sliced(shape: Shape, axes: Sequence[Any]) -> Shape:
@@ -36,17 +36,16 @@ def _windows(plan: Plan, shape: Shape, end: int, reduce: str | None) -> tuple[ra
         return nothing, nothing
     last = max(axis for axis, part in enumerate(plan.axes) if part != ALL)
     places = selected // math.prod(shape[last + 1 :])
-    if reduce is None:
-        return nothing if places <= _FEW_PLACES else everything, nothing
+    weight = _READS_PER_COORDINATE if reduce is None else _COPIES_PER_COORDINATE
     window = _sliced(shape, plan.axes)
     ways = [
-        (_COPIES_PER_COORDINATE * places, nothing, nothing),
+        (weight * places, nothing, nothing),
         (math.prod(window), everything, nothing),
     ]
     # Whole rows are put back by a `set`, which would lose all but the last sum of a duplicate.
-    if reduce == "set" and last >= end:
+    if reduce in (None, "set") and last >= end:
         rows = selected // math.prod(window[end:])
-        ways.append((rows * (_COPIES_PER_COORDINATE + math.prod(shape[end:])), nothing, trailing))
+        ways.append((rows * (weight + math.prod(shape[end:])), nothing, trailing))
     return min(ways, key=lambda way: way[0])[1:]
 
 

@@ -239,3 +239,10 @@ class Layouts(BackendCase):
         x, indices = operand(self.rng, (500, 8), "int32"), np.arange(500)[::-1]
         run = jax.jit(lambda x: self.jm.scatter(x, indices, x, reduce="add"), donate_argnums=0)
         assert_same(run(jnp.array(x)), x + x[::-1])
+
+    def test_one_array_as_x_and_an_index(self):
+        x, columns = self.rng.integers(90, size=(2, 90, 90), dtype=np.int32)
+        add = lambda x: self.jm.index_put(x, (x, columns), 1, accumulate=True)
+        expected = x.copy()
+        np.add.at(expected, (x, columns), 1)
+        assert_same(jax.jit(add, donate_argnums=0)(jnp.array(x)), expected)

@@ -222,7 +222,9 @@ def nonzero(
                 "Pass one for each axis, or a single integer."
             )
         dtype = max(arguments.index_dtype(name, length) for length in shape)
-        fills = [as_constant(arguments.as_scalar_fill(name, fill, dtype)) for fill in given]
+        fills = [arguments.as_scalar_fill(name, fill, dtype) for fill in given]
+        if len(shape) == 1:  # where the kernel's own padding is the result's
+            fills = [as_constant(fills[0])]
     if size is None:
         size, mode = concrete_count(name, flags), proven(name, mode)
     size = arguments.as_size(name, size)

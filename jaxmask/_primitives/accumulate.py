@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from jaxmask._arguments import Shape, kind_of, surely_at_least
+from jaxmask._arguments import Shape, kind_of
 from jaxmask._primitives.factory import Operator, aval_of, shared_zeros
 from jaxmask._primitives.guard import after
 from jaxmask._primitives.keys import keyed
@@ -30,7 +30,7 @@ def _prefers_scatter(setting: Setting, x: jax.Array, size: int, width: int) -> b
     return (
         setting.platform == "cpu"
         and setting.may_call_kernels
-        and surely_at_least(x.size, _WORTH_A_SCATTER)
+        and x.size >= _WORTH_A_SCATTER
         and size > 0  # or nothing would read `ends`, and wait for its check
         and not (setting.origin == "fused" and width >= WIDE_ROW)
         and kind_of(x.dtype) != "b"

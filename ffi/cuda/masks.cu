@@ -11,8 +11,8 @@ namespace {
 constexpr int kGroup = kVectorBytes;
 static_assert(kGroup * kThreads == kMaskTile);
 
-// Running counts that one thread sums in a step of the scan.
-constexpr int kScanItems = Tuned(16, 1);
+// Running counts that one thread sums in a step of the scan. Odd, to spread over the banks.
+constexpr int kScanItems = Tuned(33, 3);
 
 // Bytes of rows that one block copies. More spreads the cost of ranking the tile; less gives a
 // small input more blocks.
@@ -47,23 +47,37 @@ __global__ void __launch_bounds__(kThreads) CountKernel(TiledMask mask) {
   }
 }
 
-// One block turns an item's counts into running counts.
+// One block turns an item's counts into running counts. They pass through shared memory, so that
+// its reads and writes coalesce.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) ScanKernel(TiledMask mask) {
+  constexpr int kStep = kThreads * kScanItems;
+  struct Counts {
+    int of[kStep];
+  };
+  int* const counts = Shared<Counts>().of;
   const int64_t tiles = mask.tiles();
   for (int64_t item = blockIdx.x; item < mask.batch; item += gridDim.x) {
-    T* const ends = mask.ends.Item<T>(item);
     T carry = 0;
-    for (int64_t base = 0; base < tiles; base += kThreads * kScanItems) {
-      const int64_t first = base + Thread() * kScanItems;
-      int sums[kScanItems], sum = 0;
-#pragma unroll
-      for (int i = 0; i < kScanItems; ++i) sums[i] = sum += first + i < tiles ? ends[first + i] : 0;
-      const Prefix<int> prefix = BlockPrefixSum(sum);
+    for (int64_t base = 0; base < tiles; base += kStep) {
+      T* const ends = mask.ends.Item<T>(item) + base;
+      const int size = min(tiles - base, int64_t{kStep}), thread = Thread();
+      int own[kScanItems], sum = 0;
 #pragma unroll
       for (int i = 0; i < kScanItems; ++i) {
-        if (first + i < tiles) ends[first + i] = carry + prefix.before + sums[i];
+        own[i] = i * kThreads + thread < size ? ends[i * kThreads + thread] : 0;
       }
+#pragma unroll
+      for (int i = 0; i < kScanItems; ++i) counts[i * kThreads + thread] = own[i];
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kScanItems; ++i) own[i] = sum += counts[thread * kScanItems + i];
+      const Prefix<int> prefix = BlockPrefixSum(sum);
+#pragma unroll
+      for (int i = 0; i < kScanItems; ++i) counts[thread * kScanItems + i] = prefix.before + own[i];
+      __syncthreads();
+#pragma unroll 4
+      for (int i = thread; i < size; i += kThreads) ends[i] = carry + counts[i];
       carry += prefix.total;
     }
   }

@@ -41,12 +41,10 @@ bool IsAllZero(const char* bytes, size_t size) {
 
 ffi::Error GuardHandler(Device& device, Buffer failures, ffi::RemainingArgs numbers, Result passed,
                         std::string_view message, bool index_error) {
+  device.Fill(passed->untyped_data(), 1, 1);  // first, so that a GPU does not idle for it
   const size_t bytes = failures.size_bytes();
   const void* const counts = device.OnHost(failures.untyped_data(), bytes);
-  if (IsAllZero(static_cast<const char*>(counts), bytes)) {
-    device.Fill(passed->untyped_data(), 1, 1);
-    return ffi::Error::Success();
-  }
+  if (IsAllZero(static_cast<const char*>(counts), bytes)) return ffi::Error::Success();
   const int width = static_cast<int>(ffi::ByteWidth(failures.element_type()));
   int64_t total = 0, first = 0;
   for (int64_t entry = bytes / width - 1; entry >= 0; --entry) {

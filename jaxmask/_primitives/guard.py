@@ -22,6 +22,9 @@ from jaxmask._arguments import widened
 from jaxmask._primitives.factory import vary_alike, varying_axes
 from jaxmask._primitives.setting import Setting
 
+# A GPU copies this much to the host in less time than it takes to launch a reduction.
+_COPIED_BYTES = 32 << 10
+
 
 def guard(
     failures: jax.Array, message: str, *numbers: jax.Array, error: type[Exception] = ValueError
@@ -117,9 +120,10 @@ def _lower(ctx: Any, *operands: Any, **params: Any) -> Any:
 
     def check(failures: jax.Array, *numbers: jax.Array) -> list[jax.Array]:
         operands = [failures, *numbers]
-        # On one CPU the handler scans the entries itself, far sooner than XLA reduces them.
-        is_one_cpu = setting.platform == "cpu" and not (setting.partitioned or _mesh_axes(failures))
-        if kernels is None or not is_one_cpu:
+        # On one device the handler scans the entries itself, sooner than XLA reduces them.
+        is_alone = not (setting.partitioned or _mesh_axes(failures))
+        is_near = setting.platform == "cpu" or failures.nbytes <= _COPIED_BYTES
+        if kernels is None or not (is_alone and is_near):
             operands = _agree(failures, numbers, counted="{count}" in params["message"])
         if kernels is None:
             fail = functools.partial(_raise_on_host, **params)

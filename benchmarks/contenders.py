@@ -82,7 +82,8 @@ def _torch(function: Function, arguments: Any) -> Contender:
 
 def floor(moved_bytes: int) -> Contender:
     """A jitted pass that reads and writes this many bytes in place, so with no page faults."""
-    words = np.zeros(max(moved_bytes // 8, 1), np.uint32)
+    # On a GPU, XLA's loop over a ragged length has no vector loads.
+    words = np.zeros(-(-max(moved_bytes, 8) // 128) * 16, np.uint32)
     return _jax(FLOOR, lambda x: x + 1, [words], in_place=True)
 
 

@@ -15,7 +15,7 @@ import jax
 
 # Part of every target's name, because JAX's compilation cache outlives a rebuilt module. Raise it
 # whenever a handler's operands, results or attributes change.
-_SIGNATURE_VERSION = 3
+_SIGNATURE_VERSION = 4
 
 _ISA_VARIABLE = "JAXMASK_CPU_ISA"
 

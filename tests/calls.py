@@ -77,6 +77,12 @@ ONE_ROW = {
     "index_add": lambda jm, x, m, i: jm.index_put(
         jnp.outer(x, jnp.ones(32, x.dtype)), m, _first(x)[:, None], accumulate=True
     )[:, 0],
+    "at_part": lambda jm, x, m, i: _at(jm, jnp.outer(x, _first(x)), (i, slice(1, 4)))("add", 2).sum(
+        1
+    ),
+    "at_get_part": lambda jm, x, m, i: _at(jm, jnp.outer(x, _first(x)), (i, slice(1, 4)))(
+        "get"
+    ).sum(1),
     "at_get": lambda jm, x, m, i: _at(jm, x, i)("get"),
 }
 

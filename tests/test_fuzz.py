@@ -136,6 +136,32 @@ class Fuzz(BackendCase):
                 self.jm.scatter(x, indices, updates)
 
     @parameterized.parameters(ROUNDS)
+    def test_part_of_rows(self, round_):
+        """For a batch that shares its indices. Whole numbers, so that every grouping is exact."""
+        dtype = self.start(round_, ["int8", "int64", "bfloat16", "float32", "complex64"])
+        (count, width), items = self.shape(2), 1 + round_ % 2
+        unit = int(self.rng.choice([1, 16]))  # aligned, for the vector paths
+        start, size, rest = (unit * -(-self.length(width) // unit) for _ in range(3))
+        slots, part = self.length(2 * count), slice(start, start + size)
+        x = self.rng.integers(-3, 4, (items, slots, start + size + rest)).astype(dtype)
+        updates = self.rng.integers(-3, 4, (items, count, size)).astype(dtype)
+        indices = self.wild(count, slots)
+        valid = (indices >= -slots) & (indices < slots)
+        options = {"mode": "drop", "implementation": self.implementation}
+        indexed, good = jaxmask.at(x)[:, indices, part], np.s_[:, indices[valid], part]
+        rows = x[:, indices % slots, part]
+        assert_same(indexed.get(**options), np.where(valid[:, None], rows, np.zeros((), dtype)))
+        for method, ufunc in [("add", np.add), ("max", np.maximum), ("set", None)]:
+            if method == "max" and dtype.kind == "c":
+                continue
+            expected, given = (a.real.astype(np.int64) for a in (x, updates[:, valid]))
+            if ufunc is None:
+                expected[good] = given
+            else:
+                ufunc.at(expected, good, given)
+            assert_same(getattr(indexed, method)(updates, **options), expected.astype(dtype))
+
+    @parameterized.parameters(ROUNDS)
     def test_several_axes(self, round_):
         """Coordinates in one array and in one for each axis, for a batch with its own or not."""
         dtype, depth = self.start(round_, ["int32", "int64"]), 2 + round_ % 4

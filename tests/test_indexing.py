@@ -71,8 +71,11 @@ class Indexing(BackendCase):
 
     @parameterized.product(
         case=[
-            # Coordinates for the slice; its window first; and a window of the rows that are found.
-            ((900, 50), lambda i: (i[:3], slice(7, 9))),
+            # Coordinates for the slice; its window first; narrowed rows; and a window of the rows
+            # that are found.
+            ((900, 50), lambda i: (i[:3], slice(7, 12, 2))),
+            ((900, 50, 3), lambda i: (i, slice(7, 9))),
+            ((900, 4, 50), lambda i: (i, slice(None), slice(7, 30))),
             ((9, 50), lambda i: (i % 9, slice(3, 40))),
             ((900, 50), lambda i: (i, slice(1, None))),
             ((900, 50), lambda i: (i, slice(None, 4, -1))),
@@ -101,9 +104,23 @@ class Indexing(BackendCase):
         assert_equal(x_bar, assigned(x, index, 0) if method == "set" else x)
         assert_equal(values_bar, x[index] * is_kept if method == "set" else x[index])
 
-    def test_part_of_some_rows_is_set_in_place(self):
+    @parameterized.parameters("multiply", "divide", "min", "max")
+    def test_gradient_of_part_of_rows(self, method):
+        self.enable_x64_for("float64")
+        x, values = (self.rng.uniform(1, 2, shape) for shape in [(30, 7), (4, 3)])
+        index = np.s_[np.array([3, 8, 3, -1]), 2:5]
+        write = lambda x, values: getattr(jm.at(x)[index], method)(values, **self.options)
+        expected = x.copy()
+        (UFUNCS | {"divide": np.divide})[method].at(expected, index, values)
+        np.testing.assert_allclose(write(x, values), expected)
+        check_grads(jax.jit(write), (x, values), 2, eps=1e-6)
+
+    @parameterized.parameters(False, True)
+    def test_part_of_some_rows_is_written_in_place(self, accumulate):
         x, values = jnp.zeros((4096, 64)), jnp.ones((3, 63))
-        put = lambda x, i, **options: self.jm.index_put(x, (i, slice(1, None)), values, **options)
+        put = lambda x, i, **options: self.jm.index_put(
+            x, (i, slice(1, None)), values, accumulate=accumulate, **options
+        )
         bad = jnp.array([2, 4096, -1])
         assert_fails("1 of the indices", jax.jit(put), x, bad)
         assert_equal(put(x, bad, mode="drop"), assigned(x, ([2, -1], slice(1, None)), 1))

@@ -1,7 +1,7 @@
 // The scatter kernels' contract. jaxmask/_primitives/scatter.py and gather.py give the shapes.
 //
-// A kernel sees each item of x as `slots` rows of `width` elements, and its updates as `entries`
-// such rows. If each column has its own coordinates, a row is one element.
+// A kernel sees each item of x as `slots` rows, and its updates as `entries` rows of `width`
+// elements. If each column has its own coordinates, a row is one element.
 #pragma once
 
 #include "common/reductions.h"
@@ -55,9 +55,17 @@ struct Places {
   }
 };
 
+// The part of each row of x that is addressed begins at element `start` of `pitch`.
+struct Window {
+  int64_t start, pitch;
+
+  JAXMASK_INLINE int64_t Offset(int64_t row) const { return row * pitch + start; }
+};
+
 struct ScatterProblem {
   Places places;
   int64_t width;
+  Window window;  // whole rows for a mean, and without include_self
   ElementType type;
   Reduction reduction;
   bool include_self, deterministic;
@@ -66,7 +74,9 @@ struct ScatterProblem {
   Operand out;
 
   JAXMASK_INLINE bool in_place() const { return x.data == out.data && !x.empty(); }
+  JAXMASK_INLINE bool has_whole_rows() const { return width == window.pitch; }
   JAXMASK_INLINE int64_t row_bytes() const { return width * type.width; }
+  JAXMASK_INLINE int64_t ByteOffset(int64_t row) const { return window.Offset(row) * type.width; }
 
   // 0 if one row of updates serves every entry, and otherwise 1.
   JAXMASK_INLINE int64_t update_step() const { return updates.item_bytes != row_bytes(); }
@@ -76,6 +86,7 @@ struct ScatterProblem {
 struct GatherProblem {
   Places places;
   int64_t row_bytes;
+  Window window;
   Operand x, out;
 };
 

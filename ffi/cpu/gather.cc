@@ -9,8 +9,8 @@ namespace {
 void GatherShare(const GatherProblem& p, const Share& share) {
   const Arithmetic set = ArithmeticFor({ElementType::kUnsigned, p.out.width}, Reduction::kSet);
   const int64_t width = p.row_bytes / p.out.width;
-  const std::byte* const x = p.x.Item(share.items.begin);
-  const Strip strip{p.out.data, x, width, {0, width}, false};
+  const std::byte* const x = p.x.Item(share.items.begin) + p.window.start * p.out.width;
+  const Strip strip{p.out.data, x, width, p.window.pitch, width, false};
   int64_t left = share.items.size() * share.entries.size();
   Decoder(p.places, p.out, 1).ForEachBlock(share, [&](const Block& block) {
     Block exchanged;

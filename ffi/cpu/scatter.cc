@@ -34,7 +34,8 @@ class Scatterer {
   void Run(Range items) {
     const bool sorts = Sorts(), needs_x = !p_.in_place();
     // Tasks follow the updates, so they share the copy well only if most rows have some.
-    const bool copies_as_it_goes = sorts && needs_x && p_.places.slots <= p_.places.entries;
+    const bool copies_as_it_goes =
+        sorts && needs_x && p_.has_whole_rows() && p_.places.slots <= p_.places.entries;
     if (needs_x && !copies_as_it_goes) CopyX(items);
     if (p_.places.entries == 0) return;
     if (sorts) {
@@ -57,7 +58,8 @@ class Scatterer {
     if (p_.reduction == Reduction::kSet || !Groups::Fits(places)) return false;
     const bool copies = arithmetic_.needs_copy, counts = arithmetic_.average != nullptr;
     // A copy or a count of all rows would not follow the updates.
-    const bool is_sparse = places.slots * p_.width > places.entries * (p_.width + kSortElements);
+    const bool is_sparse =
+        places.slots * p_.window.pitch > places.entries * (p_.width + kSortElements);
     if (is_sparse && (copies || counts)) return true;
     return wide_row_bytes_ >= (copies ? kLongConvertedRow : kLongRow) &&
            places.entries >= kManyUpdates && places.slots * wide_row_bytes_ > 4 * kNearBytes;
@@ -80,9 +82,10 @@ class Scatterer {
       arithmetic_.clear(identity.data, p_.width);
       const Arithmetic set =
           ArithmeticFor({ElementType::kUnsigned, arithmetic_.wide_bytes}, Reduction::kSet);
-      Pass(places, identity, 0, p_.width, set).Run(items, targets, device_);
+      Pass(places, identity, 0, p_.width, p_.window, set).Run(items, targets, device_);
     }
-    Pass(places, p_.updates, p_.update_step(), p_.width, arithmetic_).Run(items, targets, device_);
+    Pass(places, p_.updates, p_.update_step(), p_.width, p_.window, arithmetic_)
+        .Run(items, targets, device_);
     if (arithmetic_.average != nullptr) DivideByCounts(items, targets);
   }
 
@@ -94,7 +97,8 @@ class Scatterer {
       std::fill(counts + part.begin, counts + part.end, p_.include_self);
     });
     const Arithmetic add = ArithmeticFor({ElementType::kUnsigned, sizeof(one)}, Reduction::kAdd);
-    Pass(places, OneRow(&one), 0, 1, add).Run(items, reinterpret_cast<std::byte*>(counts), device_);
+    Pass(places, OneRow(&one), 0, 1, {0, 1}, add)
+        .Run(items, reinterpret_cast<std::byte*>(counts), device_);
     device_.ParallelRanges(rows, wide_row_bytes_ + 8, [&](Range part) {
       arithmetic_.average(sums + part.begin * wide_row_bytes_, counts + part.begin, part.size(),
                           p_.width);
@@ -102,7 +106,7 @@ class Scatterer {
   }
 
   void RunOnCopy(Range items) {
-    const int64_t count = items.size() * p_.places.slots * p_.width;
+    const int64_t count = items.size() * p_.places.slots * p_.window.pitch;
     const int narrow_bytes = p_.type.width, wide_bytes = arithmetic_.wide_bytes;
     std::byte *const out = p_.out.Item(items.begin), *const wide =
                                                          wide_.Reserve(count * wide_bytes);

@@ -24,19 +24,19 @@ JAXMASK_INLINE void InKnownLengths(Target* z, const Source* u, int64_t count, Bo
 // Calls body(targets, sources, count) on each cache line's worth of each update, while the same
 // piece of a later update is on its way into the cache.
 template <typename Target, typename Source, typename Body>
-JAXMASK_INLINE void ForEachPiece(const Strip& strip, int64_t width, Range columns,
-                                 const Block& block, Body body) {
+JAXMASK_INLINE void ForEachPiece(const Strip& strip, const Block& block, Body body) {
+  const int64_t target_pitch = strip.target_pitch, source_pitch = strip.source_pitch;
   constexpr int64_t kPiece = 64 / sizeof(Source);
-  Target* const targets = reinterpret_cast<Target*>(strip.targets) + columns.begin;
-  const Source* const sources = reinterpret_cast<const Source*>(strip.sources) + columns.begin;
-  const int64_t size = block.size, count = columns.size();
+  Target* const targets = reinterpret_cast<Target*>(strip.targets);
+  const Source* const sources = reinterpret_cast<const Source*>(strip.sources);
+  const int64_t size = block.size, count = strip.width;
   const bool is_far = strip.is_far;
   const int64_t ahead = Clamp(4 * kPrefetchBytes / (count * sizeof(Source)), 1, Block::kSlack / 2);
   for (int64_t i = 0; i < size; ++i) {
-    Target* const z = targets + block.targets[i] * width;
-    const Source* const u = sources + block.sources[i] * width;
-    const Target* const next_z = targets + block.targets[i + ahead] * width;
-    const Source* const next_u = sources + block.sources[i + ahead] * width;
+    Target* const z = targets + block.targets[i] * target_pitch;
+    const Source* const u = sources + block.sources[i] * source_pitch;
+    const Target* const next_z = targets + block.targets[i + ahead] * target_pitch;
+    const Source* const next_u = sources + block.sources[i + ahead] * source_pitch;
     const auto prefetch = [&](int64_t first) __attribute__((always_inline)) {
       if (is_far) PrefetchFar(next_z + first);
       PrefetchFar(next_u + first);
@@ -52,29 +52,34 @@ JAXMASK_INLINE void ForEachPiece(const Strip& strip, int64_t width, Range column
 
 // Calls body(target row, source row), for rows of a few cache lines at most.
 template <typename Target, typename Source, typename Body>
-JAXMASK_INLINE void ForEachShortRow(const Strip& strip, int64_t width, const Block& block,
-                                    Body body) {
+JAXMASK_INLINE void ForEachShortRow(const Strip& strip, const Block& block, Body body) {
+  const int64_t target_pitch = strip.target_pitch, source_pitch = strip.source_pitch;
   constexpr int kStep = 8;
   Target* const targets = reinterpret_cast<Target*>(strip.targets);
   const Source* const sources = reinterpret_cast<const Source*>(strip.sources);
   const auto apply = [&](int64_t i) __attribute__((always_inline)) {
-    body(targets + block.targets[i] * width, sources + block.sources[i] * width);
+    body(targets + block.targets[i] * target_pitch, sources + block.sources[i] * source_pitch);
   };
   const int64_t size = block.size;
   const bool is_far = strip.is_far;
   int64_t i = 0;
   for (; i + kStep <= size; i += kStep) {
-    PrefetchAt(sources + block.sources[i] * width, kPrefetchBytes);
+    PrefetchAt(sources + block.sources[i] * source_pitch, kPrefetchBytes);
     if (is_far) {
 #pragma GCC unroll 8
       for (int j = 1; j <= kStep; ++j) {
-        __builtin_prefetch(targets + block.targets[i + Block::kSlack - j] * width);
+        __builtin_prefetch(targets + block.targets[i + Block::kSlack - j] * target_pitch);
       }
     }
 #pragma GCC unroll 2
     for (int j = 0; j < kStep; ++j) apply(i + j);
   }
   for (; i < size; ++i) apply(i);
+}
+
+// The same rows as single elements, with pitches that the compiler knows.
+JAXMASK_INLINE Strip AsElements(const Strip& strip) {
+  return {strip.targets, strip.sources, 1, 1, 1, strip.is_far};
 }
 
 template <typename Format, Reduction kOp>
@@ -84,10 +89,11 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
   const Format format(type);
   const auto step = [format](Wide* z, const Stored* u)
                         __attribute__((always_inline)) { *z = Step(kOp, *z, format.Widen(*u)); };
-  const int64_t count = strip.columns.size();
-  if (strip.width == 1) return ForEachShortRow<Wide, Stored>(strip, 1, block, step);
-  if (strip.width <= kTinyRow) {
-    return ForEachShortRow<Wide, Stored>(strip, count, block, [&](Wide* z, const Stored* u) {
+  const int64_t count = strip.width;
+  if (count == 1 && strip.has_whole_rows())
+    return ForEachShortRow<Wide, Stored>(AsElements(strip), block, step);
+  if (count > 1 && count <= kTinyRow) {
+    return ForEachShortRow<Wide, Stored>(strip, block, [&](Wide* z, const Stored* u) {
       step(z, u), step(z + 1, u + 1);
       if (count > 2) step(z + 2, u + 2);
       if (count > 3) step(z + 3, u + 3);
@@ -97,9 +103,9 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) step(z + i, u + i);
   };
-  if (strip.width * sizeof(Stored) < kShortRowBytes && !strip.is_far) {
+  if (count * sizeof(Stored) < kShortRowBytes && !strip.is_far) {
     return ForEachShortRow<Wide, Stored>(
-        strip, count, block, [&](Wide* z, const Stored* u) __attribute__((always_inline)) {
+        strip, block, [&](Wide* z, const Stored* u) __attribute__((always_inline)) {
           constexpr int64_t kPiece = 64 / sizeof(Stored);
 #pragma GCC unroll 1
           for (int64_t left = count; left >= kPiece; left -= kPiece, z += kPiece, u += kPiece) {
@@ -108,7 +114,7 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
           InKnownLengths(z, u, count, steps);
         });
   }
-  ForEachPiece<Wide, Stored>(strip, strip.width, strip.columns, block, steps);
+  ForEachPiece<Wide, Stored>(strip, block, steps);
 }
 
 template <typename Format, Reduction kOp>
@@ -158,19 +164,25 @@ void ApplyElements(ElementType type, const Elements& elements) {
 
 void Set(ElementType type, const Strip& strip, const Block& block) {
   const int64_t row_bytes = strip.width * type.width;
-  const bool done = DispatchWidth(row_bytes, [&]<typename T>(T) {
-    ForEachShortRow<T, T>(strip, 1, block, [](T* z, const T* u) { std::memcpy(z, u, sizeof(T)); });
-  });
+  const bool done = strip.has_whole_rows() && DispatchWidth(row_bytes, [&]<typename T>(T) {
+                      ForEachShortRow<T, T>(AsElements(strip), block,
+                                            [](T* z, const T* u) { std::memcpy(z, u, sizeof(T)); });
+                    });
   if (done) return;
+  const Strip bytes{strip.targets,
+                    strip.sources,
+                    strip.target_pitch * type.width,
+                    strip.source_pitch * type.width,
+                    row_bytes,
+                    strip.is_far};
   if (row_bytes < 64) {
     return ForEachShortRow<std::byte, std::byte>(
-        strip, row_bytes, block, [row_bytes](auto* z, auto* u) { CopyBytes(z, u, row_bytes); });
+        bytes, block, [row_bytes](auto* z, auto* u) { CopyBytes(z, u, row_bytes); });
   }
-  const Range bytes{strip.columns.begin * type.width, strip.columns.end * type.width};
   ForEachPiece<std::byte, std::byte>(
-      strip, row_bytes, bytes, block,
-      [](auto* z, auto* u, int64_t length)
-          __attribute__((always_inline)) { std::memcpy(z, u, length); });
+      bytes, block, [](auto* z, auto* u, int64_t length) __attribute__((always_inline)) {
+        std::memcpy(z, u, length);
+      });
 }
 
 template <typename Format>

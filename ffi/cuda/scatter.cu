@@ -24,9 +24,7 @@ void LaunchFold(const Fold& fold, Device& device) {
   Launch(device, FoldKernel<Fold>, entries.Blocks(rows, fold.columns), fold, rows);
 }
 
-bool HasVectorRows(const ScatterProblem& p) {
-  return (Address(p.x) | Address(p.updates) | Address(p.out) | p.row_bytes()) % kVectorBytes == 0;
-}
+bool HasVectorRows(const ScatterProblem& p) { return RowLayout(p) % kVectorBytes == 0; }
 
 template <typename Format>
 void ScatterBySorting(const ScatterProblem& p, Format format, Device& device) {
@@ -66,8 +64,10 @@ __global__ void __launch_bounds__(kThreads) GatherKernel(GatherProblem p) {
   const int64_t units = p.row_bytes / sizeof(Unit), entries = p.places.entries;
   for (int64_t i = GridThread(); i < p.places.batch * entries * units; i += GridThreads()) {
     const int64_t row = i / units, item = row / entries, slot = p.places.Slot(item, row % entries);
-    const Unit unit =
-        slot < 0 ? Unit{} : LoadAligned<Unit>(p.x.Item<Unit>(item) + slot * units + i % units);
+    const Unit unit = slot < 0
+                          ? Unit{}
+                          : LoadAligned<Unit>(p.x.Item(item) + p.window.Offset(slot) * p.x.width +
+                                              i % units * sizeof(Unit));
     StoreAligned(p.out.Item<Unit>(0) + i, unit);
   }
 }
@@ -96,13 +96,21 @@ void CopyX(const ScatterProblem& p, Device& device) {
 
 void Scatter(const ScatterProblem& p, Device& device) {
   if (p.places.entries == 0) return CopyX(p, device);
+  if (!p.has_whole_rows() && !p.in_place()) {
+    // The kernels that copy x as they go would miss the rest of each row.
+    CopyX(p, device);
+    ScatterProblem rest = p;
+    rest.x = p.out;
+    return Scatter(rest, device);
+  }
   if (p.reduction == Reduction::kSet) return SetLast(p, device);
   if (!SortsFaster(p) && ScatterWithAtomics(p, device)) return;
   DispatchFormat(p.type, p.reduction, [&](auto format) { ScatterBySorting(p, format, device); });
 }
 
 void Gather(const GatherProblem& p, Device& device) {
-  DispatchUnit(Address(p.x) | Address(p.out) | p.row_bytes, [&]<typename Unit>(Unit) {
+  const uintptr_t sizes = p.row_bytes | (p.window.start | p.window.pitch) * p.x.width;
+  DispatchUnit(Address(p.x) | Address(p.out) | sizes, [&]<typename Unit>(Unit) {
     Launch(device, GatherKernel<Unit>,
            CeilDiv(p.out.items * p.out.item_bytes / sizeof(Unit), kThreads), p);
   });

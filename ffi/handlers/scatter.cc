@@ -30,23 +30,34 @@ Places DecodePlaces(const Batch& batch, const Buffer& coordinates, Others others
   return places;
 }
 
+Window DecodeWindow(const Places& places, const Operand& x, int64_t start) {
+  return {start, x.item_bytes / x.width / std::max<int64_t>(places.slots, 1)};
+}
+
 ScatterProblem Decode(const Batch& batch, const Places& places, const Buffer& updates,
                       const Buffer& out) {
-  return {places,         Length(updates, -1) / places.columns,
-          TypeOf(out),    Reduction::kMultiply,
-          true,           true,
-          Operand{},      batch.View(updates),
-          batch.View(out)};
+  const int64_t width = Length(updates, -1) / places.columns;
+  return {.places = places,
+          .width = width,
+          .window = {0, width},
+          .type = TypeOf(out),
+          .reduction = Reduction::kMultiply,
+          .include_self = true,
+          .deterministic = true,
+          .x = {},
+          .updates = batch.View(updates),
+          .out = batch.View(out)};
 }
 
 // Here and in a gather, the unnamed operand only makes the call wait for its check.
 ffi::Error ScatterHandler(Device& device, Buffer x, Buffer coordinates, Buffer updates, Buffer,
-                          Others others, Result out, Lengths lengths, int64_t reduction,
-                          bool include_self, bool deterministic) {
+                          Others others, Result out, Lengths lengths, int64_t start,
+                          int64_t reduction, bool include_self, bool deterministic) {
   if (out->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*out, Rank(updates) - 2);
   const Places places = DecodePlaces(batch, coordinates, others, lengths);
   ScatterProblem problem = Decode(batch, places, updates, *out);
+  problem.window = DecodeWindow(places, problem.out, start);
   problem.reduction = static_cast<Reduction>(reduction);
   problem.include_self = include_self;
   problem.deterministic = deterministic;
@@ -56,12 +67,13 @@ ffi::Error ScatterHandler(Device& device, Buffer x, Buffer coordinates, Buffer u
 }
 
 ffi::Error GatherHandler(Device& device, Buffer x, Buffer coordinates, Buffer, Others others,
-                         Result out, Lengths lengths) {
+                         Result out, Lengths lengths, int64_t start) {
   if (out->element_count() == 0) return ffi::Error::Success();
   const Batch batch(*out, Rank(*out) - 2);
   const Places places = DecodePlaces(batch, coordinates, others, lengths);
-  const Operand rows = batch.View(*out);
-  Gather({places, rows.item_bytes / places.entries, batch.View(x), rows}, device);
+  const Operand from = batch.View(x), rows = batch.View(*out);
+  Gather({places, rows.item_bytes / places.entries, DecodeWindow(places, from, start), from, rows},
+         device);
   return ffi::Error::Success();
 }
 
@@ -94,14 +106,20 @@ JAXMASK_HANDLER("scatter", ScatterHandler,
                     .RemainingArgs()
                     .Ret<Buffer>()
                     .Attr<Lengths>("lengths")
+                    .Attr<int64_t>("start")
                     .Attr<int64_t>("reduction")
                     .Attr<bool>("include_self")
                     .Attr<bool>("deterministic"));
-JAXMASK_HANDLER(
-    "gather", GatherHandler,
-    Bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Attr<Lengths>(
-        "lengths"),
-    kOnlyLaunches);
+JAXMASK_HANDLER("gather", GatherHandler,
+                Bind()
+                    .Arg<Buffer>()
+                    .Arg<Buffer>()
+                    .Arg<Buffer>()
+                    .RemainingArgs()
+                    .Ret<Buffer>()
+                    .Attr<Lengths>("lengths")
+                    .Attr<int64_t>("start"),
+                kOnlyLaunches);
 JAXMASK_HANDLER(
     "preceding", PrecedingHandler,
     Bind().Arg<Buffer>().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<Lengths>(

@@ -1,7 +1,7 @@
 """Chooses the steps for an index's slices and integers.
 
 A slice beside arrays has three ways: a window before the lookup, coordinates within it, or a window
-of the whole rows that it finds.
+of the whole rows that it finds. Within it, a last unbroken slice needs no coordinates.
 """
 
 import math
@@ -12,7 +12,7 @@ import jax
 
 from jaxmask._arguments import Shape, is_static
 from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
-from jaxmask._indexing.steps import Lookup, Step, Window
+from jaxmask._indexing.steps import Lookup, Step, Window, last_run
 
 # Giving a sliced element coordinates of its own costs about as much as copying this many out and
 # back.
@@ -36,6 +36,8 @@ def _windows(plan: Plan, shape: Shape, end: int, reduce: str | None) -> tuple[ra
         return nothing, nothing
     last = max(axis for axis, part in enumerate(plan.axes) if part != ALL)
     places = selected // math.prod(shape[last + 1 :])
+    if run := last_run(shape, plan.axes):
+        places //= len(run)
     weight = _READS_PER_COORDINATE if reduce is None else _COPIES_PER_COORDINATE
     window = _sliced(shape, plan.axes)
     ways = [

@@ -15,6 +15,7 @@ from jax import lax
 from jaxmask._arguments import Shape, index_dtype, kind_of, merged, surely_at_least
 from jaxmask._checked_places import as_coordinates, check_range, checked_places, reduce_into
 from jaxmask._indexing.plan import ALL, Slice
+from jaxmask._primitives.coordinates import row_shape
 from jaxmask._rows import Fill, RowMask
 
 # With a true in every this many entries, updating all of x in one pass beats taking those rows out
@@ -69,8 +70,17 @@ class Window:
         return lax.dynamic_update_slice(x, new, starts)
 
 
+def last_run(shape: Shape, axes: Sequence[Any]) -> range | None:
+    """The elements of the last axis that is not taken whole, if they are an unbroken slice."""
+    part, length = [pair for pair in zip(axes, shape, strict=True) if pair[0] != ALL][-1]
+    run = part.indices(length) if isinstance(part, Slice) else None
+    return run if run is not None and run.step == 1 and len(run) > 1 else None
+
+
 class Lookup:
-    """Integer arrays, through scatter and gather. Slices among them become coordinates too.
+    """Integer arrays, through scatter and gather.
+
+    Slices among them become coordinates too, but for a `last_run`, which narrows the rows.
 
     `mode` may also be "proven", for arrays that are known to be in range.
     """
@@ -86,7 +96,8 @@ class Lookup:
         implementation: Any,
     ) -> None:
         used = [i for i, part in enumerate(axes) if part != ALL]
-        self._first, self._end = first, end = used[0], used[-1] + 1
+        window = last_run(shape, axes)
+        self._first, self._end = first, end = used[0], used[-1] + (window is None)
         block = jnp.broadcast_shapes(*(array.shape for array in arrays))
         sliced = [i for i in range(first, end) if isinstance(axes[i], Slice)]
         before = sum(i < next(j for j in used if j not in sliced) for i in sliced)
@@ -104,10 +115,11 @@ class Lookup:
                 part.reshape((1,) * (last + 1 - part.ndim) + part.shape + (1,) * (rank - 1 - last))
             )
         self._span, coordinates = _stacked(parts, first)
-        self._rest, self._trusted = shape[end:], mode != "drop"
-        self._places = checked_places(
+        self._rest, self._trusted = row_shape(shape, end, window), mode != "drop"
+        places = checked_places(
             name, shape, coordinates, mode="drop", implementation=implementation
         )
+        self._places = dataclasses.replace(places, window=window)
         if mode == "raise":  # on the arrays alone, so that the count is one that the caller knows
             indexed = tuple(i for i in range(first, end) if i not in sliced)
             given = [parts[i - first] for i in indexed]
@@ -127,9 +139,11 @@ class Lookup:
         rows = places.read(x, self._trusted)
         if fill is not None and not self._trusted:
             rows = jnp.where(places.valid(), rows, fill.astype(x.dtype))
-        return rows.reshape(x.shape[: self._first] + self._span + x.shape[self._end :])
+        return rows.reshape(x.shape[: self._first] + self._span + self._rest)
 
     def pick(self, parameter: jax.Array) -> jax.Array:
+        if (window := self._places.window) is not None and parameter.shape[self._end] != 1:
+            parameter = lax.slice_in_dim(parameter, window.start, window.stop, axis=self._end)
         batch, lengths = parameter.shape[: self._first], parameter.shape[self._first : self._end]
         rest = parameter.shape[self._end :]
         if all(length == 1 for length in lengths):

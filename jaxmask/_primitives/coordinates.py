@@ -5,6 +5,8 @@
 Each of M updates has D coordinates, for the first D axes of an array. The other axes make a row of
 R elements. C is 1, or R if each column of an update goes its own way. A negative coordinate wraps
 once.
+
+If C is 1, a `window` can narrow the next axis to a range, and the rows with it.
 """
 
 import functools
@@ -24,6 +26,15 @@ from jaxmask._primitives.keys import bits_dtype
 MAX_DEPTH = 16  # must equal kMaxDepth in ffi/common/scatter.h
 
 Index = tuple[jax.Array, ...]
+Window = range | None
+
+
+def row_shape(shape: Shape, depth: int, window: Window) -> Shape:
+    return shape[depth:] if window is None else (len(window), *shape[depth + 1 :])
+
+
+def at(x: jax.Array, index: Index, window: Window) -> Any:
+    return x.at[index] if window is None else x.at[*index, window.start : window.stop]
 
 
 def out_of_range(coordinates: jax.Array, lengths: Shape) -> jax.Array:
@@ -71,6 +82,11 @@ def as_index(coordinates: jax.Array, shape: Shape) -> Index:
 
 def lengths_attribute(lengths: Shape) -> dict[str, Any]:
     return {"lengths": np.array(lengths, np.int64)}
+
+
+def row_attributes(shape: Shape, depth: int, window: Window) -> dict[str, Any]:
+    start = 0 if window is None else window.start * math.prod(shape[depth + 1 :])
+    return {**lengths_attribute(shape[:depth]), "start": np.int64(start)}
 
 
 count_invalid = Operator(

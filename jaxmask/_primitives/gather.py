@@ -14,8 +14,11 @@ import jax.numpy as jnp
 
 from jaxmask._primitives.coordinates import (
     Index,
+    Window,
+    at,
     in_range,
-    lengths_attribute,
+    row_attributes,
+    row_shape,
     with_columns,
     wrapped,
 )
@@ -26,26 +29,32 @@ from jaxmask._primitives.setting import Setting
 _SHARED_LOOP_BYTES = 512 << 10
 
 
-def read_rows(x: jax.Array, index: Index) -> jax.Array:
-    rows = x.at[index].get(mode="clip", wrap_negative_indices=False)
-    return rows.reshape(index[0].size, math.prod(x.shape[len(index) :]))
+def read_rows(x: jax.Array, index: Index, window: Window) -> jax.Array:
+    rows = at(x, index, window).get(mode="clip", wrap_negative_indices=False)
+    return rows.reshape(index[0].size, math.prod(rows.shape[1:]))
+
+
+def _result_shape(x: Any, coordinates: Any, window: Window) -> tuple[int, int]:
+    count, _, depth = coordinates.shape
+    return count, math.prod(row_shape(x.shape, depth, window))
 
 
 def _gather_jnp(
-    x: jax.Array, coordinates: jax.Array, passed: jax.Array, *, trusted: bool
+    x: jax.Array, coordinates: jax.Array, passed: jax.Array, *, window: Window, trusted: bool
 ) -> list[jax.Array]:
-    count, _, depth = coordinates.shape
-    shape = count, math.prod(x.shape[depth:])
+    shape, depth = _result_shape(x, coordinates, window), coordinates.shape[-1]
     if x.size == 0:
         return [jnp.broadcast_to(~passed, shape).astype(x.dtype)]
     parts = wrapped(coordinates, x.shape[:depth], passed)
-    rows = read_rows(x, with_columns(parts, x.shape))
+    rows = read_rows(x, with_columns(parts, x.shape), window)
     if not trusted:
         rows = jnp.where(in_range(parts, x.shape).ravel()[:, None], rows, jnp.zeros((), x.dtype))
     return [rows.reshape(shape)]
 
 
-def _prefers_kernel(setting: Setting, x: Any, coordinates: Any, passed: Any, **_: Any) -> bool:
+def _prefers_kernel(
+    setting: Setting, x: Any, coordinates: Any, passed: Any, *, window: Window, **_: Any
+) -> bool:
     """XLA's gather fuses with its neighbours, and is the better one but for this case.
 
     On a CPU it wakes the other threads if `x` is large, however little it reads of it.
@@ -54,7 +63,7 @@ def _prefers_kernel(setting: Setting, x: Any, coordinates: Any, passed: Any, **_
     if setting.platform != "cpu" or setting.origin == "fused" or setting.partitioned:
         return False
     rows = math.prod(map(max, x.shape[:rank], coordinates.shape[:rank])) * count
-    row_bytes = math.prod(x.shape[rank + depth :]) * x.dtype.itemsize
+    row_bytes = math.prod(row_shape(x.shape, rank + depth, window)) * x.dtype.itemsize
     work = rows * (row_bytes + 16 * columns)
     is_slice = coordinates.size == depth  # which XLA never shares
     return not is_slice and 4 * work <= _SHARED_LOOP_BYTES <= x.size * x.dtype.itemsize
@@ -63,9 +72,11 @@ def _prefers_kernel(setting: Setting, x: Any, coordinates: Any, passed: Any, **_
 gather = Operator(
     "gather",
     batch_rank=lambda x, coordinates, passed, **_: passed.ndim,
-    results=lambda x, c, _, **__: [((c.shape[0], math.prod(x.shape[c.shape[2] :])), x.dtype)],
+    results=lambda x, c, _, *, window, **__: [(_result_shape(x, c, window), x.dtype)],
     jnp_lowering=_gather_jnp,
-    attributes=lambda x, c, passed, **_: lengths_attribute(x.shape[passed.ndim :][: c.shape[-1]]),
+    attributes=lambda x, c, passed, *, window, **_: row_attributes(
+        x.shape[passed.ndim :], c.shape[-1], window
+    ),
     prefers_kernel=_prefers_kernel,
     separable=1,
     kernel="optional",

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxmask._arguments import Shape, at_rank, index_dtype
 from jaxmask._options import Implementation
-from jaxmask._primitives.coordinates import in_range, wrapped
+from jaxmask._primitives.coordinates import Window, in_range, row_shape, wrapped
 from jaxmask._primitives.factory import shared_zeros
 from jaxmask._primitives.gather import gather
 from jaxmask._primitives.scatter import scatter
@@ -23,6 +23,7 @@ class Places:
     implementation: Implementation | None
     passed: jax.Array | bool = True
     deterministic: bool = True
+    window: Window = None
 
     @property
     def batch_rank(self) -> int:
@@ -38,7 +39,7 @@ class Places:
 
     @property
     def width(self) -> int:
-        return math.prod(self.shape[len(self.lengths) :])
+        return math.prod(row_shape(self.shape, len(self.lengths), self.window))
 
     def _passed(self) -> jax.Array:
         return at_rank(jnp.asarray(self.passed), self.batch_rank)
@@ -48,14 +49,24 @@ class Places:
         return in_range(wrapped(self.coordinates, self.lengths), self.lengths)
 
     def shared_along(self, lengths: Shape) -> Self:
-        """The same places in an array whose addressed axes have these lengths: their own, or 1."""
+        """The same places in an array whose addressed axes have these lengths: their own, or 1.
+
+        Its rows are read whole.
+        """
         is_own = at_rank(jnp.array([length != 1 for length in lengths]), self.coordinates.ndim)
-        return dataclasses.replace(self, coordinates=jnp.where(is_own, self.coordinates, 0))
+        return dataclasses.replace(
+            self, coordinates=jnp.where(is_own, self.coordinates, 0), window=None
+        )
 
     def read(self, x: jax.Array, trusted: bool = False) -> jax.Array:
         """`trusted` promises that every place is good, or that a check is about to fail."""
         return gather(
-            x, self.coordinates, self._passed(), trusted=trusted, implementation=self.implementation
+            x,
+            self.coordinates,
+            self._passed(),
+            window=self.window,
+            trusted=trusted,
+            implementation=self.implementation,
         )[0]
 
     def write(
@@ -71,6 +82,7 @@ class Places:
             jnp.broadcast_to(updates, (*updates.shape[:-2], rows, self.width)),
             self._passed(),
             shape=self.shape,
+            window=self.window,
             reduce=reduce,
             include_self=include_self,
             deterministic=self.deterministic,
@@ -85,7 +97,7 @@ class Places:
         if self.coordinates.shape[-2] != 1:
             return self
         ones = (1,) * (len(self.shape) - len(self.lengths))
-        return dataclasses.replace(self, shape=self.lengths + ones)
+        return dataclasses.replace(self, shape=self.lengths + ones, window=None)
 
     def hits(self) -> jax.Array:
         """The number of updates at each place, as a `table`."""

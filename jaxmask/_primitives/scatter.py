@@ -4,7 +4,8 @@
 
 coordinates.py says what these address; D is at least 1. An empty `x` stands for zeros. One row of
 updates can serve all M if C is 1. `passed` is a guard's result, or True: it makes the call, and its
-gradient, wait for the check.
+gradient, wait for the check. A `window` needs `include_self`, and excludes a mean and the
+reverse forms.
 
 scatter_derivatives.py has the rules for differentiation.
 """
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jaxmask._arguments import Shape, computed_in
-from jaxmask._primitives.coordinates import lengths_attribute
+from jaxmask._primitives.coordinates import Window, row_attributes
 from jaxmask._primitives.factory import Operator
 from jaxmask._primitives.reductions import EXTREMES, REDUCTIONS
 from jaxmask._primitives.scatter_jnp import scatter_jnp
@@ -22,10 +23,10 @@ from jaxmask._primitives.setting import Setting
 
 
 def _attributes(
-    x: Any, coordinates: Any, *_: Any, shape: Shape, reduce: str, **flags: bool
+    x: Any, coordinates: Any, *_: Any, shape: Shape, window: Window, reduce: str, **flags: bool
 ) -> dict[str, Any]:
     return {
-        **lengths_attribute(shape[: coordinates.shape[-1]]),
+        **row_attributes(shape, coordinates.shape[-1], window),
         "reduction": np.int64(REDUCTIONS.index(reduce)),
         **flags,
     }

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from jaxmask._arguments import Shape, computed_in
+from jaxmask._primitives.coordinates import Window
 from jaxmask._primitives.factory import aval_of
 from jaxmask._primitives.gather import gather
 from jaxmask._primitives.guard import after
@@ -35,10 +36,12 @@ def _gather_transpose(
     coordinates: Any,
     passed: Any,
     *,
+    window: Window,
     implementation: Any,
     **_: Any,
 ) -> list[Any]:
-    places = Places(coordinates, x.aval.shape[coordinates.ndim - 3 :], implementation, passed)
+    shape = x.aval.shape[coordinates.ndim - 3 :]
+    places = Places(coordinates, shape, implementation, passed, window=window)
     return [places.write(None, cotangents[0], "set" if places.count == 1 else "add"), None, None]
 
 
@@ -47,11 +50,12 @@ def _places(
     passed: jax.Array,
     *,
     shape: Shape,
+    window: Window,
     implementation: Any,
     deterministic: bool,
     **_: Any,
 ) -> Places:
-    return Places(coordinates, shape, implementation, passed, deterministic)
+    return Places(coordinates, shape, implementation, passed, deterministic, window)
 
 
 @scatter.def_jvp

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmask._arguments import Shape, computed_in, kind_of, surely_at_least, widened
-from jaxmask._primitives.coordinates import Index, as_index
+from jaxmask._primitives.coordinates import Index, Window, as_index, at, row_shape
 from jaxmask._primitives.gather import read_rows
 from jaxmask._primitives.reductions import EXTREMES, PRODUCTS, identity
 from jaxmask._primitives.runs import Runs
@@ -31,6 +31,7 @@ def scatter_jnp(
     passed: jax.Array,
     *,
     shape: Shape,
+    window: Window,
     setting: Setting,
     **how: Any,
 ) -> list[jax.Array]:
@@ -39,8 +40,8 @@ def scatter_jnp(
         return [jnp.where(passed, x, jnp.zeros((), x.dtype))]
     index = as_index(jnp.where(passed, coordinates, 0), shape)
     rows = jnp.broadcast_to(updates, (coordinates.shape[0], updates.shape[1]))
-    rows = rows.reshape(index[0].size, *shape[len(index) :])
-    how |= {"is_lone": coordinates.shape[0] == 1, "fixed": setting.partitioned}
+    rows = rows.reshape(index[0].size, *row_shape(shape, len(index), window))
+    how |= {"window": window, "is_lone": coordinates.shape[0] == 1, "fixed": setting.partitioned}
     if not setting.exported:
         return [_scatter(x, index, rows, shape, **how)]
     # IREE does not drop a write that is out of range, so those get a spare slice.
@@ -54,12 +55,17 @@ def _scatter(
     rows: jax.Array,
     shape: Shape,
     *,
+    window: Window,
     reduce: str,
     include_self: bool,
     deterministic: bool,
     is_lone: bool,
     fixed: bool,
 ) -> jax.Array:
+    def write(index: Index, rows: jax.Array, chosen: jax.Array) -> jax.Array:
+        first = jnp.where(chosen, index[0], jnp.asarray(shape[0], index[0].dtype))
+        return at(x, (first, *index[1:]), window).set(rows, **_DROP)
+
     is_exact = kind_of(x.dtype) in "iu"
     may_regroup = is_exact or is_lone or (not deterministic and computed_in(x.dtype) == x.dtype)
     if (
@@ -69,35 +75,34 @@ def _scatter(
     ):
         if not include_self:
             x = x.at[index].set(identity(reduce, x.dtype), **_DROP)
-        return getattr(x.at[index], reduce)(rows, **_DROP)
+        return getattr(at(x, index, window), reduce)(rows, **_DROP)
     if is_exact and reduce in PRODUCTS:
-        return _divide_one_by_one(x, index, rows, reverse=reduce == "reverse_divide")
+        return _divide_one_by_one(x, index, window, rows, reverse=reduce == "reverse_divide")
 
     if reduce == "set" and is_lone:
-        return x.at[index].set(rows, **_DROP)
+        return at(x, index, window).set(rows, **_DROP)
     if reduce == "set" and surely_at_least(_FEW_UPDATES, index[0].size):
         same = jnp.stack([part[:, None] == part[None, :] for part in index]).all(0)
-        return _write(x, index, rows, ~jnp.triu(same, 1).any(1), shape[0])
+        return write(index, rows, ~jnp.triu(same, 1).any(1))
     runs = Runs(index, shape, fixed)
     index, rows = tuple(map(runs.sort, index)), runs.sort(rows)
     if reduce != "set":
-        old = read_rows(x, index).astype(computed_in(x.dtype))
+        old = read_rows(x, index, window).astype(computed_in(x.dtype))
         flat = rows.reshape(old.shape).astype(old.dtype)
         new = _reduce(runs, old if include_self else None, flat, reduce)
         rows = new.astype(x.dtype).reshape(rows.shape)
-    return _write(x, index, rows, runs.is_last, shape[0])
+    return write(index, rows, runs.is_last)
 
 
-def _write(x: jax.Array, index: Index, rows: jax.Array, chosen: jax.Array, end: int) -> jax.Array:
-    first = jnp.where(chosen, index[0], jnp.asarray(end, index[0].dtype))
-    return x.at[first, *index[1:]].set(rows, **_DROP)
-
-
-def _divide_one_by_one(x: jax.Array, index: Index, rows: jax.Array, reverse: bool) -> jax.Array:
+def _divide_one_by_one(
+    x: jax.Array, index: Index, window: Window, rows: jax.Array, reverse: bool
+) -> jax.Array:
     def step(x: jax.Array, entry: Any) -> tuple[jax.Array, None]:
         place, row = entry
-        old = x.at[place].get(mode="clip", wrap_negative_indices=False)
-        return x.at[place].set(lax.div(row, old) if reverse else lax.div(old, row), **_DROP), None
+        old = at(x, place, window).get(mode="clip", wrap_negative_indices=False)
+        return at(x, place, window).set(
+            lax.div(row, old) if reverse else lax.div(old, row), **_DROP
+        ), None
 
     return lax.scan(step, x, (index, rows))[0]
 

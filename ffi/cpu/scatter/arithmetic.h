@@ -6,13 +6,15 @@
 
 namespace jaxmask {
 
-// The columns that a task applies of each row of a block.
+// The columns that a task applies of each row of a block. Both pointers are to the first of them.
 struct Strip {
   std::byte* targets;
   const std::byte* sources;
+  int64_t target_pitch, source_pitch;  // elements from one row to the next
   int64_t width;
-  Range columns;
   bool is_far;  // what is visited out of order does not fit in the core's own cache
+
+  bool has_whole_rows() const { return width == target_pitch && width == source_pitch; }
 };
 
 // Single elements, each with one int32 coordinate: the common case that needs no Block.

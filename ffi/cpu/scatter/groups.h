@@ -29,7 +29,8 @@ class Groups {
     return BitWidth(places.slots) + BitWidth(places.entries) <= 64;
   }
 
-  // With `copies_x`, it also gives the rows that get no update their value from x.
+  // With `copies_x`, it also gives the rows that get no update their value from x. That
+  // takes whole rows.
   Groups(const ScatterProblem& problem, const Arithmetic& arithmetic, bool copies_x)
       : p_(problem),
         arithmetic_(arithmetic),
@@ -108,13 +109,13 @@ class Groups {
 
   // Finishes the first runs of a range, and returns where they end.
   int64_t RunTile(int64_t item, Range range, std::byte* tile) const {
-    const int64_t row_bytes = p_.row_bytes(), width = p_.width;
+    const int64_t width = p_.width;
     std::byte* const out = p_.out.Item(item);
     const std::byte* const x = !copies_x_ ? out : p_.x.empty() ? nullptr : p_.x.Item(item);
     int64_t starts[kMaxTileRows + 1] = {range.begin}, rows = 0;
     for (; rows < tile_rows_ && starts[rows] < range.end; ++rows) {
       starts[rows + 1] = NextRun(starts[rows] + 1);
-      if (x != nullptr) __builtin_prefetch(x + Slot(starts[rows]) * row_bytes);
+      if (x != nullptr) __builtin_prefetch(x + p_.ByteOffset(Slot(starts[rows])));
     }
     for (int64_t row = 0; row < rows; ++row) {
       std::byte* const own = tile + row * wide_row_bytes_;
@@ -123,12 +124,12 @@ class Groups {
       } else if (x == nullptr) {
         std::memset(own, 0, wide_row_bytes_);
       } else {
-        arithmetic_.widen(p_.type, x + Slot(starts[row]) * row_bytes, own, width);
+        arithmetic_.widen(p_.type, x + p_.ByteOffset(Slot(starts[row])), own, width);
       }
     }
 
     const bool is_far = p_.updates.item_bytes > kNearBytes;
-    const Strip strip{tile, p_.updates.Item(item), width, {0, width}, is_far};
+    const Strip strip{tile, p_.updates.Item(item), width, width, width, is_far};
     const uint64_t source_mask = simd::FirstBits(entry_bits_) * p_.update_step();
     Block block;
     for (int64_t first = range.begin, row = 0; first < starts[rows]; first += block.size) {
@@ -147,7 +148,7 @@ class Groups {
       const int64_t slot = Slot(starts[row]),
                     count = starts[row + 1] - starts[row] + p_.include_self;
       if (arithmetic_.average != nullptr) arithmetic_.average(own, &count, 1, width);
-      arithmetic_.narrow(p_.type, own, out + slot * row_bytes, width);
+      arithmetic_.narrow(p_.type, own, out + p_.ByteOffset(slot), width);
       Keep(item, {slot + 1, Slot(starts[row + 1])});
     }
     return starts[rows];

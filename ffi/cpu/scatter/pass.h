@@ -13,15 +13,16 @@ namespace jaxmask {
 class Pass {
  public:
   Pass(const Places& places, const Operand& updates, int64_t source_step, int64_t width,
-       const Arithmetic& arithmetic)
+       Window window, const Arithmetic& arithmetic)
       : places_(places),
         decoder_(places, updates, source_step),
         updates_(updates),
         has_one_update_(source_step == 0),
-        has_plain_elements_(arithmetic.apply_elements != nullptr && width == 1 &&
+        has_plain_elements_(arithmetic.apply_elements != nullptr && window.pitch == 1 &&
                             places.depth == 1 && places.columns == 1 &&
                             places.coordinates.width == 4 && places.entries >= kManyElements),
         width_(width),
+        window_(window),
         row_bytes_(width * arithmetic.wide_bytes),
         arithmetic_(arithmetic) {}
 
@@ -48,7 +49,7 @@ class Pass {
   // Narrower strips balance as well, but waste more of what the hardware prefetches.
   static constexpr int64_t kStripBytes = 4096;
 
-  int64_t item_bytes() const { return places_.slots * row_bytes_; }
+  int64_t item_bytes() const { return places_.slots * window_.pitch * arithmetic_.wide_bytes; }
   int64_t Tasks() const {
     return std::max<int64_t>(Cost(places_, row_bytes_) / (2 * kTaskBytes), 1);
   }
@@ -58,7 +59,7 @@ class Pass {
   int64_t Chunks() const {
     constexpr int64_t kOwnedRow = 256;  // skipping rows this long wastes little
     constexpr int64_t kMaxChunks = 32, kUpdatesPerTarget = 16;
-    if (arithmetic_.merge == nullptr || Tasks() == 1) return 1;
+    if (arithmetic_.merge == nullptr || Tasks() == 1 || width_ != window_.pitch) return 1;
     const int64_t ratio = places_.entries / places_.slots;
     const bool pays = ratio >= (Tasks() >= 8 ? 3 : 8) && row_bytes_ < kOwnedRow;
     return std::bit_floor<uint64_t>(
@@ -110,7 +111,12 @@ class Pass {
       }
       return;
     }
-    const Strip strip{targets, updates_.data, width_, columns, is_far};
+    const Strip strip{targets + (window_.start + columns.begin) * arithmetic_.wide_bytes,
+                      updates_.data + columns.begin * arithmetic_.type.width,
+                      window_.pitch,
+                      width_,
+                      columns.size(),
+                      is_far};
     decoder_.ForEachBlock(
         share, [&](const Block& block) { arithmetic_.apply(arithmetic_.type, strip, block); });
   }
@@ -157,7 +163,9 @@ class Pass {
   const Decoder decoder_;
   const Operand updates_;
   const bool has_one_update_, has_plain_elements_;
-  const int64_t width_, row_bytes_;
+  const int64_t width_;
+  const Window window_;
+  const int64_t row_bytes_;
   const Arithmetic& arithmetic_;
 };
 

@@ -42,7 +42,7 @@ __device__ __forceinline__ void ApplyAll(const ScatterProblem& p, const Entries&
     spread.ForEach(thread, [&](int own, int64_t column) { u[own] = updates[column]; });
     const int64_t key = entries.Key(i);
     if (key == entries.keys) return;
-    T* const z = out + (copy * p.places.slots + key) * p.width;
+    T* const z = out + p.window.Offset(copy * p.places.slots + key);
     spread.ForEach(thread, [&](int own, int64_t column) {
       seen[own] = peeks ? Peek(z[column]) : Identity<T>(p.reduction);
     });
@@ -111,7 +111,7 @@ inline bool ScatterWithAtomics(const ScatterProblem& p, Device& device) {
         Launch(device, ResetKernel<T>, entries.Blocks(entries.size, p.width), p, entries);
       }
       const int64_t blocks = entries.Blocks(entries.size, spread.threads);
-      const int64_t size = p.places.batch * p.places.slots * p.width;
+      const int64_t size = p.places.batch * p.places.slots * p.window.pitch;
       const int64_t paying = p.places.entries / (p.places.slots * kPrivateUpdates);
       if (size * sizeof(T) <= kPrivateBytes && paying >= kFewestPrivateBlocks) {
         Launch(device, PrivateAtomicKernel<T>, std::min({blocks, paying, kMostPrivateBlocks}), p,

@@ -38,7 +38,7 @@ struct Entries {
   }
 
   __device__ std::byte* Target(const ScatterProblem& p, int64_t copy, int64_t key) const {
-    return p.out.data + (copy * places.slots + key) * p.row_bytes();
+    return p.out.data + p.ByteOffset(copy * places.slots + key);
   }
 
   // The item that a row of this copy belongs to.
@@ -49,7 +49,7 @@ struct Entries {
   // The row of x that Target starts as, or null for zeros.
   __device__ const std::byte* Original(const ScatterProblem& p, int64_t copy, int64_t key) const {
     const int64_t item = ItemOfKey(copy, key), slot = key - (item - copy) * places.slots;
-    return p.x.empty() ? nullptr : p.x.Item(item) + slot * p.row_bytes();
+    return p.x.empty() ? nullptr : p.x.Item(item) + p.ByteOffset(slot);
   }
 
   __device__ const std::byte* Source(const ScatterProblem& p, int64_t copy, int64_t i) const {
@@ -94,6 +94,12 @@ struct Spread {
 
   int64_t units, threads;
 };
+
+// The sizes and addresses that an access to several elements of a row must divide, or-ed together.
+inline uintptr_t RowLayout(const ScatterProblem& p) {
+  return Address(p.x) | Address(p.updates) | Address(p.out) |
+         (p.width | p.window.start | p.window.pitch) * p.type.width;
+}
 
 // Makes the result a copy of x, for the kernels that write only the addressed rows.
 void CopyX(const ScatterProblem& p, Device& device);

@@ -84,8 +84,7 @@ template <typename Cell>
 void SetLast(const ScatterProblem& p, const Entries& entries, Device& device) {
   const Claims<Cell> claims(entries, device);
   Launch(device, ClaimKernel<Cell>, CeilDiv(entries.size, kThreads), claims);
-  const uintptr_t addresses = Address(p.x) | Address(p.updates) | Address(p.out);
-  DispatchUnit(addresses | p.row_bytes(), [&]<typename Unit>(Unit) {
+  DispatchUnit(RowLayout(p), [&]<typename Unit>(Unit) {
     const Spread spread(p.row_bytes() / sizeof(Unit));
     const bool saves_copy = !p.in_place() && claims.shift == 0 && p.row_bytes() >= kVectorBytes;
     if (saves_copy || entries.keys <= entries.size) {

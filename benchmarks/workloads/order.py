@@ -125,7 +125,8 @@ def quantile(rng: Generator, shape: Any, count: int) -> Workload:
         _sorting(x, lambda x: jnp.quantile(x, q, -1)),
         x.nbytes,
         numpy,
-        tolerance=1e-3,
+        # JAX rounds the position to float32, which shows in the gradient of a long row.
+        tolerance=max(1e-3, x.shape[-1] * 2**-27),
     )
 
 

@@ -123,6 +123,8 @@ void ExpandElements(const ExpandProblem& p, const Span& span) {
     if (bits == 0 && x == out) return;
     const T* const old = x == nullptr ? kZeros : x + row;
     if (count == kWord && source_end - source >= kWord) {
+      PrefetchAhead(old, kWord * sizeof(T));
+      PrefetchAhead(source, kWord * sizeof(T) * 3 / 4);
 #pragma GCC unroll 8
       for (int i = 0; i < kWord; i += kLanes<T>) {
         const Bits chosen = bits >> i & simd::FirstBits(kLanes<T>);
@@ -174,12 +176,14 @@ struct Elements {
   const T* x;
   JAXMASK_INLINE T One(int64_t i) const { return simd::LoadAs<T>(x + i); }
   JAXMASK_INLINE simd::Vec<T> Many(int64_t i) const { return simd::Load(x + i); }
+  JAXMASK_INLINE void Prefetch(int64_t i) const { PrefetchAhead(x + i, kWord * sizeof(T)); }
 };
 
 template <typename T>
 struct Positions {
   JAXMASK_INLINE T One(int64_t i) const { return static_cast<T>(i); }
   JAXMASK_INLINE simd::Vec<T> Many(int64_t i) const { return simd::Iota<T>() + One(i); }
+  JAXMASK_INLINE void Prefetch(int64_t) const {}
 };
 
 template <typename T, typename Input>
@@ -191,6 +195,7 @@ void CompactElements(const Span& span, Input input, T* result, int64_t size, T p
   T* const end = result + span.ranks.end;  // what follows is another thread's
   span.ForEachWord([&](int64_t row, int64_t count, Bits bits) __attribute__((always_inline)) {
     if (count == kWord && end - out >= kWord && std::popcount(bits) > kFewTrues) {
+      input.Prefetch(row);
 #pragma GCC unroll 8
       for (int i = 0; i < kWord; i += kLanes<T>) {
         const Bits chosen = bits >> i & simd::FirstBits(kLanes<T>);

@@ -49,9 +49,12 @@ struct KeyCodec {
     return is_float() && (key == flip || key == nan_key());
   }
 
-  JAXMASK_INLINE int64_t Decode(int64_t key) const {
-    key ^= flip;
-    return is_float() && key < 0 ? (uint64_t{0} - key) | ~magnitude : key;
+  template <typename Key>
+  JAXMASK_INLINE Key Decode(Key key) const {
+    key ^= static_cast<Key>(flip);
+    // No branch, since the sign of a median is anyone's guess.
+    const std::make_unsigned_t<Key> negative = key >> (8 * sizeof(Key) - 1) & -Key{is_float()};
+    return ((key ^ negative) - negative) | (negative & static_cast<Key>(~magnitude));
   }
 
   // The quiet NaN, or 0 for integers.

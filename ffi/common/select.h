@@ -32,13 +32,20 @@ struct SelectProblem {
 
   // -1 if it is out of range.
   JAXMASK_INLINE int64_t Rank(int64_t item, int64_t slot, int64_t column) const {
-    const int64_t rank =
-        Integers(ranks, item)[rank_columns == 1 ? slot : slot * rank_columns + column];
+    return Rank(Integers(ranks, item), slot, column);
+  }
+
+  JAXMASK_INLINE int64_t Rank(Integers of_item, int64_t slot, int64_t column) const {
+    const int64_t rank = of_item[rank_columns == 1 ? slot : slot * rank_columns + column];
     return rank >= 0 && rank < rows.length ? rank : -1;
   }
 
   JAXMASK_INLINE bool NeedsPosition(int64_t key) const {
     return !indices.empty() || rows.codec.IsAmbiguous(key);
+  }
+
+  JAXMASK_INLINE int64_t Place(int64_t item, int64_t slot, int64_t column) const {
+    return (item * slots + slot) * rows.columns + column;
   }
 
   // Writes one answer. `position` is read only if NeedsPosition(key).
@@ -60,7 +67,7 @@ struct SelectProblem {
 
   JAXMASK_INLINE void Write(int64_t item, int64_t slot, int64_t column, int64_t bits,
                             int64_t position) const {
-    const int64_t place = (item * slots + slot) * rows.columns + column;
+    const int64_t place = Place(item, slot, column);
     StoreBits(values.data, place, values.width, bits);
     if (!indices.empty()) StoreBits(indices.data, place, indices.width, position);
   }

@@ -43,7 +43,7 @@ JAXMASK_INLINE void MergeRuns(V (&keys)[kVectors]) {
 template <int kVectors, typename Key>
 void Sort(const Key* from, int64_t count, Key* to) {
   constexpr int kLanes = simd::kLanes<Key>;
-  if constexpr (kVectors > 2) {
+  if constexpr (kVectors > 1) {
     if (2 * count <= kVectors * kLanes) return Sort<kVectors / 2>(from, count, to);
   }
   simd::Vec<Key> keys[kVectors];
@@ -68,10 +68,10 @@ inline constexpr int kVectors = 8;
 template <typename Key>
 inline constexpr int kKeysInRegisters = bitonic::kVectors * simd::kLanes<Key>;
 
-// Takes up to kKeysInRegisters keys. Reads up to a vector past their end.
-template <typename Key>
+// Takes up to kMost keys, which is at most kKeysInRegisters. Reads up to a vector past their end.
+template <int kMost, typename Key>
 void SortInRegisters(const Key* from, int64_t count, Key* to) {
-  bitonic::Sort<bitonic::kVectors>(from, count, to);
+  bitonic::Sort<CeilDiv(kMost, simd::kLanes<Key>)>(from, count, to);
 }
 
 }  // namespace jaxmask

@@ -7,11 +7,15 @@
 #include "cpu/select/key_reader.h"
 
 namespace jaxmask {
-namespace quickselect {
 
-// Up to this many keys are ranked by comparing all pairs, which has no branches to mispredict.
+// The least rank that has the same key as this one.
 template <typename Key>
-inline constexpr int kFewKeys = std::clamp(2 * simd::kLanes<Key>, 16, 32);
+int64_t FirstEqual(const Key* sorted, int64_t rank) {
+  if (rank == 0 || sorted[rank - 1] != sorted[rank]) return rank;
+  return std::lower_bound(sorted, sorted + rank, sorted[rank]) - sorted;
+}
+
+namespace quickselect {
 
 // Keys sampled for a pivot. More give better splits, and cost more for each.
 inline constexpr int kPivotSamples = 16;
@@ -22,47 +26,15 @@ struct Ranked {
   int64_t below;
 };
 
-// Up to kCapacity keys, by rank. May read that many.
-template <typename Key, int kCapacity>
-class FewKeys {
- public:
-  JAXMASK_INLINE FewKeys(const Key* keys, int count) {
-    constexpr int kLanes = simd::kLanes<Key>, kVectors = CeilDiv(kCapacity, kLanes);
-    simd::Vec<Key> own[kVectors], below[kVectors] = {};
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v)
-      own[v] = simd::Load(keys + (v * kLanes < count ? v * kLanes : 0));
-    for (int i = 0; i < count; ++i) {
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) below[v] = keys[i] < own[v] ? below[v] + 1 : below[v];
-    }
-    Key places[kVectors * kLanes];
-    std::memcpy(places, below, sizeof(below));
-    for (int i = 0; i < count; ++i) {
-      sorted_[places[i]] = keys[i];
-      taken_ |= simd::Bits{1} << places[i];
-    }
-  }
-
-  // Equal keys share the first of their places.
-  JAXMASK_INLINE Ranked<Key> operator[](int64_t rank) const {
-    const int place = std::bit_width(taken_ << (63 - rank)) - 1 - (63 - rank);
-    return {sorted_[place], place};
-  }
-
- private:
-  Key sorted_[kCapacity];
-  simd::Bits taken_ = 0;
-};
-
 template <typename Key>
 Key SampledPivot(const Key* keys, int64_t count, int sample_rank) {
-  alignas(64) Key samples[std::max(kPivotSamples, simd::kLanes<Key>)] = {};
+  alignas(64) Key samples[kPivotSamples + simd::kLanes<Key>] = {};
   // Multiples of the golden ratio, which no short period in the data lines up with.
   for (uint32_t i = 0, fraction = count; i < kPivotSamples; ++i) {
     samples[i] = keys[static_cast<__uint128_t>(fraction += 0x9e3779b9) * count >> 32];
   }
-  return FewKeys<Key, kPivotSamples>(samples, kPivotSamples)[sample_rank].key;
+  SortInRegisters<kPivotSamples>(samples, kPivotSamples, samples);
+  return samples[sample_rank];
 }
 
 // Splitting here settles one bit of the keys' range, whatever the data: a binary radix step.
@@ -75,7 +47,7 @@ Key RadixPivot(const Key* keys, int64_t count) {
 // The ranks that are still wanted, in ascending order.
 template <typename Key>
 struct SomeRanks {
-  static constexpr int kFinished = kFewKeys<Key>;
+  static constexpr int kFinished = kKeysInRegisters<Key>;
 
   std::span<Target<Key>> targets;
 
@@ -103,10 +75,11 @@ struct SomeRanks {
 
   // Up to kFinished `keys` have these ranks, in some order.
   JAXMASK_INLINE void Finish(Range ranks, const Key* keys) {
-    const FewKeys<Key, kFinished> few(keys, ranks.size());
+    alignas(64) Key sorted[kFinished];
+    SortInRegisters<kFinished>(keys, ranks.size(), sorted);
     Resolve(ranks.end, [&](int64_t rank) {
-      const Ranked<Key> found = few[rank - ranks.begin];
-      return Ranked<Key>{found.key, ranks.begin + found.below};
+      rank -= ranks.begin;
+      return Ranked<Key>{sorted[rank], ranks.begin + FirstEqual(sorted, rank)};
     });
   }
 
@@ -132,7 +105,7 @@ struct AllRanks {
   AllRanks SplitOff(int64_t, int64_t) const { return *this; }
   void Fill(Range ranks, Key key) const { std::fill_n(sorted + ranks.begin, ranks.size(), key); }
   void Finish(Range ranks, const Key* keys) const {
-    SortInRegisters(keys, ranks.size(), sorted + ranks.begin);
+    SortInRegisters<kFinished>(keys, ranks.size(), sorted + ranks.begin);
   }
 };
 

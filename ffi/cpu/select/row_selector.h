@@ -1,6 +1,7 @@
 // Answers the ranks of one row at a time, keeping its scratch from row to row.
 #pragma once
 
+#include "cpu/select/answers.h"
 #include "cpu/select/long_row.h"
 #include "cpu/select/positions.h"
 
@@ -62,21 +63,19 @@ class RowSelector {
     for (const Target<Key>& t : targets_) p_.Answer(item, t.slot, row.column, t.key, t.position);
   }
 
-  // Answers the ranks that are out of range, and calls body(rank, slot) for the others.
+  // Answers a rank that is out of range, and otherwise calls body(rank).
   template <typename Body>
-  JAXMASK_INLINE static void ForEachRank(const SelectProblem& p, int64_t item, int64_t column,
-                                         Body body) {
-    for (int64_t slot = 0; slot < p.slots; ++slot) {
-      const int64_t rank = p.Rank(item, slot, column);
-      rank < 0 ? p.AnswerMissing(item, slot, column) : body(rank, slot);
-    }
+  void WithRank(int64_t item, int64_t slot, int64_t column, Body body) const {
+    const int64_t rank = p_.Rank(item, slot, column);
+    rank < 0 ? p_.AnswerMissing(item, slot, column) : body(rank);
   }
 
   // Both leave in targets_ the ranks that they did not answer, with their keys. They return whether
   // those have a NaN in their row.
   bool ListBySelecting(const Row<Key>& row, int64_t item) {
-    ForEachRank(p_, item, row.column,
-                [&](int64_t rank, int64_t slot) { targets_.push_back({rank, slot}); });
+    for (int64_t slot = 0; slot < p_.slots; ++slot) {
+      WithRank(item, slot, row.column, [&](int64_t rank) { targets_.push_back({rank, slot}); });
+    }
     return !targets_.empty() && FindKeys(row, SortedByRank(targets_));
   }
 
@@ -84,22 +83,32 @@ class RowSelector {
     const bool has_nan = row.Read({0, row.length}, keys_.Reserve(row.length));
     Key* const sorted = sorted_.Reserve(row.length);
     Quicksort(keys_.data(), spare_.Reserve(row.length), row.length, sorted, p_.worst_case);
+    const auto list = [&](int64_t slot) {
+      WithRank(item, slot, row.column, [&](int64_t rank) {
+        targets_.push_back({rank, slot, sorted[rank], FirstEqual(sorted, rank)});
+      });
+    };
+    if (!p_.indices.empty() || (has_nan && p_.propagate_nan)) {
+      for (int64_t slot = 0; slot < p_.slots; ++slot) list(slot);
+      return has_nan;
+    }
     const SelectProblem p = p_;  // which no store can change, so it stays in registers
     const int64_t column = row.column;
-    ForEachRank(p, item, column, [&](int64_t rank, int64_t slot) __attribute__((always_inline)) {
-      const Key key = sorted[rank];
-      if (p.NeedsPosition(key) || (has_nan && p.propagate_nan)) {
-        targets_.push_back({rank, slot, key, FirstEqual(sorted, rank)});
-      } else {
-        p.Answer(item, slot, column, key, 0);
+    const Integers ranks(p.ranks, item);
+    for (int64_t first = 0; first < p.slots; first += 64) {
+      std::array<Key, 64> keys{};
+      simd::Bits special = 0;
+      const int64_t count = std::min<int64_t>(p.slots - first, 64);
+      for (int i = 0; i < count; ++i) {
+        const int64_t rank = p.Rank(ranks, first + i, column);
+        keys[i] = sorted[std::max<int64_t>(rank, 0)];
+        if (rank < 0 || p.rows.codec.IsAmbiguous(keys[i])) [[unlikely]]
+          special |= simd::Bits{1} << i;
       }
-    });
+      AnswerRun{p.Place(item, first, column), p.rows.columns, count}.StoreValues(p, keys);
+      simd::ForEachBit(special, [&](int i) { list(first + i); });
+    }
     return has_nan;
-  }
-
-  static int64_t FirstEqual(const Key* sorted, int64_t rank) {
-    if (rank == 0 || sorted[rank - 1] != sorted[rank]) return rank;
-    return std::lower_bound(sorted, sorted + rank, sorted[rank]) - sorted;
   }
 
   static std::span<Target<Key>> SortedByRank(std::span<Target<Key>> targets) {
@@ -141,13 +150,18 @@ class RowSelector {
     Element* next = leading_.data();
     row.ForEachBlock({0, row.length}, [&](int64_t first, const Key* keys, int64_t count) {
       const auto cuts = simd::Splat(cut.key);
+      // Listed first, since a branch for each vector would often be mispredicted.
+      Key listed[kBlockKeys + simd::kLanes<Key>];
+      int64_t size = 0;
       simd::ForEachVector(keys, count, [&](int64_t i, auto v, simd::Bits valid) {
-        const simd::Bits chosen = ties > 0 ? ~simd::LessBits(cuts, v) : simd::LessBits(v, cuts);
-        simd::ForEachBit(chosen & valid, [&](int lane) {
-          const Key key = keys[i + lane];
-          if (key != cut.key || ties-- > 0) *next++ = {key, first + i + lane};
-        });
+        const simd::Bits chosen =
+            (ties > 0 ? ~simd::LessBits(cuts, v) : simd::LessBits(v, cuts)) & valid;
+        simd::CompressStore(listed + size, simd::Iota<Key>() + static_cast<Key>(i), chosen);
+        size += std::popcount(chosen);
       });
+      for (const Key i : std::span(listed, size)) {
+        if (keys[i] != cut.key || ties-- > 0) *next++ = {keys[i], first + i};
+      }
       return next != leading_.data() + k;
     });
   }

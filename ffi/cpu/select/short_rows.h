@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/device.h"
+#include "cpu/select/answers.h"
 #include "cpu/select/positions.h"
 
 namespace jaxmask {
@@ -175,20 +176,24 @@ class ShortRows {
       });
     }
 
-    const SelectProblem p = p_;  // a copy, so that its fields stay in registers across the stores
     const auto lanes =
         std::bit_cast<std::array<std::array<Key, kLanes>, 3>>(std::array{ranks, keys, found});
-    for (int i = 0; i < count; ++i, item += item_step, column += column_step) {
-      Target<Key> target{lanes[0][i], slot, lanes[1][i], 0, lanes[2][i]};
-      if (target.rank < 0) {
-        p.AnswerMissing(item, slot, column);
-        continue;
-      }
-      if (target.key == kMaxKey<Key> && !p.rows.where.empty() && !p.indices.empty()) {
-        target.position = PresentPosition(item, column, target.rank - below[i]);
-      }
-      p.Answer(item, slot, column, target.key, target.position);
+    const AnswerRun run{p_.Place(item, slot, column), across_items_ ? p_.Place(1, 0, 0) : 1, count};
+    run.StoreValues(p_, lanes[1]);
+    simd::Bits special = simd::LessBits(ranks, V{}) | (codec.is_float() ? ambiguous : 0);
+    if (!p_.indices.empty()) {
+      run.Store(p_.indices, lanes[2]);
+      if (!p_.rows.where.empty()) special |= simd::EqualBits(keys, simd::Splat(kMaxKey<Key>));
     }
+    simd::ForEachBit(special & simd::FirstBits(count), [&](int i) {
+      const int64_t own_item = item + i * item_step, own_column = column + i * column_step;
+      const int64_t rank = lanes[0][i], key = lanes[1][i];
+      if (rank < 0) return p_.AnswerMissing(own_item, slot, own_column);
+      const bool may_be_absent = key == kMaxKey<Key> && !p_.rows.where.empty();
+      p_.Answer(
+          own_item, slot, own_column, key,
+          may_be_absent ? PresentPosition(own_item, own_column, rank - below[i]) : lanes[2][i]);
+    });
   }
 
   // The lanes cannot tell the greatest integer from an absent element.

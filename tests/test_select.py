@@ -106,8 +106,17 @@ class Kernels(BackendCase):
                     assert_same(found.indices, order[length // 2 - 1])
                     assert_same(self.jm.topk(x, 70, largest=False).indices, order[:70])
 
-    def test_many_tasks_of_short_rows(self):
-        self.check(self.arrays((3000, 9), 1)[:1], 1)
+    # The CPU's network takes longer rows if there are many.
+    @parameterized.parameters(
+        ((3000, 9), 1, "float32"),
+        ((130, 23), 1, "int32"),
+        ((130, 128), 1, "float64"),
+        ((130, 224), 1, "float32"),
+        ((205, 131), 0, "bfloat16"),
+    )
+    def test_many_short_rows(self, shape, axis, dtype):
+        self.enable_x64_for(dtype)
+        self.check(self.arrays(shape, axis, dtype)[:2], axis)
 
     @parameterized.parameters(
         (1, 200, 200), (3, 999, 65), (2, 3000, 700), (2, 20000, 70), (1, 20000, 1500)

@@ -5,6 +5,7 @@
 
 #include "cpu/device.h"
 #include "cpu/select/answers.h"
+#include "cpu/select/network.h"
 #include "cpu/select/positions.h"
 
 namespace jaxmask {
@@ -15,23 +16,22 @@ class ShortRows {
   static constexpr int kLanes = simd::kLanes<Key>;
 
  public:
-  // The network's cost for each element grows with the length and falls with the lanes, and each
-  // slot's position takes two more passes.
   static bool Suits(const SelectProblem& p) {
-    const int64_t longest = (p.rows.columns >= kLanes ? 16 : 8) * std::max(kLanes, 4);
     const bool fills_lanes = p.rows.columns >= kLanes || 2 * p.rows.batch >= kLanes;
     const bool few_positions =
         p.indices.empty() || p.slots <= std::max(kLanes / 2, 4) || p.rows.length <= 2 * kLanes;
-    return p.rows.length <= longest && fills_lanes && few_positions;
+    return p.rows.length <= Longest(p) && fills_lanes && few_positions;
   }
 
   explicit ShortRows(const SelectProblem& problem)
-      : p_(problem), length_(p_.rows.length), across_items_(p_.rows.columns < kLanes) {
-    const int64_t lane_bytes = length_ * sizeof(Key) * (across_items_ ? p_.rows.columns : 1);
-    step_ = Clamp(kTileBytes / lane_bytes / kLanes, 1, kMaxVectors) * kLanes;
-    width_ = across_items_ ? step_ * p_.rows.columns : step_;
-    BuildNetwork();
-  }
+      : p_(problem),
+        length_(p_.rows.length),
+        across_items_(p_.rows.columns < kLanes),
+        shared_ranks_(p_.ranks.items == 1 && p_.rank_columns == 1),
+        step_(Clamp(kTileBytes / (length_ * sizeof(Key) * Groups()) / kLanes, 1, kMaxVectors) *
+              kLanes),
+        width_(step_ * Groups()),
+        network_(WantedRanks(), width_) {}
 
   void Run(const Device& device) const {
     const int64_t per_item = CeilDiv(p_.rows.columns, step_);
@@ -45,7 +45,7 @@ class ShortRows {
         Tile tile{i / per_item, i % per_item * step_, 0, unsorted, sorted};
         if (across_items_) tile.item = i * step_, tile.column = 0;
         across_items_ ? LoadItems(tile) : LoadColumns(tile);
-        Sort(tile);
+        network_.Sort(tile.unsorted, tile.sorted, width_ - step_ + tile.count);
         for (int64_t slot = 0; slot < p_.slots; ++slot) Answer(tile, slot);
       }
     });
@@ -55,8 +55,19 @@ class ShortRows {
   // A tile and its sorted copy should share L1.
   static constexpr int64_t kTileBytes = 16 << 10;
   static constexpr int64_t kMaxVectors = 8;
+  static constexpr int64_t kManyRows = 128;
   // Sorting takes about this many times as long as moving the same bytes.
   static constexpr int64_t kWorkPerByte = 4;
+
+  // The network's cost for each element grows with the length and falls with the lanes, and each
+  // slot's position takes two more passes. A long one is worth building only for many rows.
+  static int64_t Longest(const SelectProblem& p) {
+    const int64_t for_few = (p.rows.columns >= kLanes ? 16 : 8) * std::max(kLanes, 4);
+    if (p.rows.count() < kManyRows) return for_few;
+    const int64_t for_keys = sizeof(Key) == 8 ? 128 : 224;
+    const int64_t for_positions = p.indices.empty() ? for_keys : 28 * kLanes / p.slots;
+    return std::max(for_few, std::min(for_keys, for_positions));
+  }
 
   // [length, width] keys. With few columns, lanes run over `count` batch items, once for each
   // column. Otherwise they run over `count` columns of one item.
@@ -67,28 +78,15 @@ class ShortRows {
     bool has_nan = false;
   };
 
-  // Batcher's merge exchange (Knuth, algorithm 5.2.2M), less what no wanted rank depends on.
-  void BuildNetwork() {
-    const int top = std::bit_ceil(static_cast<unsigned>(length_)) / 2;
-    std::vector<std::pair<int, int>> all;
-    for (int p = top; p > 0; p /= 2) {
-      for (int q = top, r = 0, d = p; d > 0; d = q - p, q /= 2, r = p) {
-        for (int i = 0; i + d < length_; ++i) {
-          if ((i & p) == r) all.emplace_back(i, i + d);
-        }
-      }
-    }
-    shared_ranks_ = p_.ranks.items == 1 && p_.rank_columns == 1;
-    std::vector<char> needed(length_, !shared_ranks_);
+  // Runs of `step_` lanes in a line.
+  int64_t Groups() const { return across_items_ ? p_.rows.columns : 1; }
+
+  std::vector<char> WantedRanks() const {
+    std::vector<char> wanted(length_, !shared_ranks_);
     for (int64_t slot = 0; shared_ranks_ && slot < p_.slots; ++slot) {
-      needed[std::max<int64_t>(p_.Rank(0, slot, 0), 0)] = true;
+      wanted[std::max<int64_t>(p_.Rank(0, slot, 0), 0)] = true;
     }
-    for (auto pair = all.rbegin(); pair != all.rend(); ++pair) {
-      if (!needed[pair->first] && !needed[pair->second]) continue;
-      needed[pair->first] = needed[pair->second] = true;
-      network_.emplace_back(pair->first * width_, pair->second * width_);
-    }
-    std::ranges::reverse(network_);
+    return wanted;
   }
 
   void LoadColumns(Tile& tile) const {
@@ -114,22 +112,8 @@ class ShortRows {
     }
   }
 
-  void Sort(const Tile& tile) const {
-    Key* const keys = tile.sorted;
-    std::memcpy(keys, tile.unsorted, length_ * width_ * sizeof(Key));
-    const int64_t used = width_ - step_ + tile.count;
-    for (const auto& [first, second] : network_) {
-      Key *const lower = keys + first, *const upper = keys + second;
-      for (int64_t i = 0; i < used; i += kLanes) {
-        const V a = simd::Load(lower + i), b = simd::Load(upper + i);
-        simd::Store(lower + i, simd::Min(a, b));
-        simd::Store(upper + i, simd::Max(a, b));
-      }
-    }
-  }
-
   void Answer(const Tile& tile, int64_t slot) const {
-    for (int64_t group = 0; group * step_ < width_; ++group) {
+    for (int64_t group = 0; group < Groups(); ++group) {
       for (int64_t i = 0; i < tile.count; i += kLanes) {
         AnswerVector(tile, slot, group * step_ + i, across_items_ ? tile.item + i : tile.item,
                      across_items_ ? group : tile.column + i,
@@ -207,10 +191,10 @@ class ShortRows {
   const SelectProblem& p_;
   const int64_t length_;
   const bool across_items_;
-  bool shared_ranks_;
-  int64_t step_;                              // items or columns in a tile
-  int64_t width_;                             // lanes in a tile
-  std::vector<std::pair<int, int>> network_;  // offsets of the lines to compare and exchange
+  const bool shared_ranks_;
+  const int64_t step_;   // items or columns in a tile
+  const int64_t width_;  // lanes in a tile
+  const SortingNetwork<Key> network_;
 };
 
 }  // namespace jaxmask

@@ -18,6 +18,7 @@ from tests.util import (
     assert_vmap_matches,
     mapped_subsets,
     normal,
+    random_bits,
     random_mask,
 )
 
@@ -128,6 +129,22 @@ class Indexing(BackendCase):
         assert_equal(got, np.broadcast_to([[1], [7], [1]], values.shape))
         memory = jax.jit(put, donate_argnums=0).lower(x, bad).compile().memory_analysis()
         self.assertLess(memory.temp_size_in_bytes, x.size // 8)
+
+    @parameterized.parameters(
+        ("int8", (3, 50), 1, 64),
+        ("int8", (3, 50), 4, 1031),
+        ("bfloat16", (1, 30, 40), 1, 40_003),
+        ("float32", (2, 7, 8, 9), 2, 2100),
+        ("float32", (1, 1100, 1000), 1, 2500),  # far enough to be prefetched
+    )
+    def test_many_single_words_are_read(self, dtype, shape, width, count):
+        x = random_bits(self.rng, (*shape, width), dtype)
+        index = [self.rng.integers(-n, n, count) for n in shape[1:]]
+        expected = x[:, *index]
+        for bad in (count // 2, count - 1):
+            index[-1][bad], expected[:, bad] = shape[-1], 0
+        at = jm.at(x)[:, *map(jnp.asarray, index)]
+        assert_same(at.get(mode="drop", **self.options), expected)
 
     def test_broadcast_values(self):
         put = jax.jit(self.jm.index_put)

@@ -132,6 +132,15 @@ class Choice(BackendCase):
         fused = kernels_in(lambda scores, labels: jm.take_labels(-scores, labels), scores, labels)
         self.assertEqual(fused, {("guard", "i1")})
 
+    def test_many_single_elements(self):
+        run = lambda x, i: jm.at(x)[i].get()
+        near, far = jnp.zeros(100), jnp.zeros(2_000_000)
+        some, most = jnp.zeros(10_000, int), jnp.zeros(500_000, int)
+        self.assertIn("gather", dict(kernels_in(run, near, some)))
+        self.assertIn("gather", dict(kernels_in(run, far, most)))
+        self.assertNotIn("gather", dict(kernels_in(run, near, most)))
+        self.assertNotIn("gather", dict(kernels_in(lambda x, i: run(-x, i), near, some)))
+
     def test_one_column_of_a_large_array(self):
         run = lambda x, i: jm.at(x)[:, i].get()
         self.assertEqual(kernels_in(run, jnp.zeros((4, 50_000)), 7), {("guard", "i1")})

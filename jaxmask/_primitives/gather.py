@@ -28,6 +28,11 @@ from jaxmask._primitives.setting import Setting
 # XLA shares a loop among threads once its operands hold this much.
 _SHARED_LOOP_BYTES = 512 << 10
 
+# Fewer words do not repay the loss of fusion, and XLA's threads catch up on more.
+_WORDS = range(1 << 13, 1 << 18)
+_PREFETCHED_BYTES = 4 << 20  # must equal kPrefetchedBytes in ffi/cpu/gather.cc
+_MANY_ENTRIES = 64  # and this kManyEntries
+
 
 def read_rows(x: jax.Array, index: Index, window: Window) -> jax.Array:
     rows = at(x, index, window).get(mode="clip", wrap_negative_indices=False)
@@ -55,15 +60,19 @@ def _gather_jnp(
 def _prefers_kernel(
     setting: Setting, x: Any, coordinates: Any, passed: Any, *, window: Window, **_: Any
 ) -> bool:
-    """XLA's gather fuses with its neighbours, and is the better one but for this case.
+    """XLA's gather fuses with its neighbours, and is the better one but for two cases on a CPU.
 
-    On a CPU it wakes the other threads if `x` is large, however little it reads of it.
+    The kernel reads single words faster, and prefetches them. And XLA wakes the other threads if
+    `x` is large, however little it reads of it.
     """
     rank, (count, columns, depth) = passed.ndim, coordinates.shape[-3:]
     if setting.platform != "cpu" or setting.origin == "fused" or setting.partitioned:
         return False
     rows = math.prod(map(max, x.shape[:rank], coordinates.shape[:rank])) * count
     row_bytes = math.prod(row_shape(x.shape, rank + depth, window)) * x.dtype.itemsize
+    are_words = row_bytes in (1, 2, 4, 8) and columns == 1 and window is None
+    if are_words and count >= _MANY_ENTRIES and rows >= _WORDS.start:
+        return rows in _WORDS or math.prod(x.shape[rank:]) * x.dtype.itemsize > _PREFETCHED_BYTES
     work = rows * (row_bytes + 16 * columns)
     is_slice = coordinates.size == depth  # which XLA never shares
     return not is_slice and 4 * work <= _SHARED_LOOP_BYTES <= x.size * x.dtype.itemsize

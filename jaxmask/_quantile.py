@@ -328,7 +328,9 @@ def _quantile(
         return found if return_index else found.values
 
     both = select(stay, ~place.whole).values.astype(wide)
-    lower, upper = both[..., 0::2, :], both[..., 1::2, :]
+    # No strided slice, whose gradient XLA gets wrong along a sharded axis.
+    pairs = both.reshape(*both.shape[:-2], both.shape[-2] // 2, 2, both.shape[-1])
+    lower, upper = pairs[..., 0, :], pairs[..., 1, :]
     weight = place.weight if method == "linear" else jnp.where(place.whole, 0, wide.type(0.5))
     if q is not None and method == "linear" and kind_of(q.dtype) == "f":
         # Zero, but with the derivative of the position.

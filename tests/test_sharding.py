@@ -14,7 +14,7 @@ import jaxmask
 from jaxmask import _kernels
 from tests import calls
 from tests.backends import BackendCase, on
-from tests.util import assert_close, assert_fails
+from tests.util import assert_close, assert_fails, normal
 
 _COLLECTIVE = re.compile(
     r"= (.*?) (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
@@ -74,6 +74,26 @@ class Sharding(ShardedCase):
         x, mask, indices = calls.operands(self.rng, 2)
         function = calls.with_gradient(calls.batched(name, self.jm))
         self.assert_matches(lambda x, m: function(x, m, indices), (x, mask), style, P(None, "d"))
+
+    @parameterized.parameters(
+        (12, slice(2, 7, 2), "explicit"),
+        (12, slice(1, None, 3), "explicit"),
+        (4, slice(1, None, 5), "explicit"),
+        (40, slice(None, -12, -3), "explicit"),
+        (40, slice(27, -7, 2), "auto"),
+    )
+    def test_strided_slice_of_a_sharded_axis(self, length, part, style):
+        x, options = normal(self.rng, (8, length)), self.jm.scatter.keywords
+        chosen = np.isin(np.arange(length), np.arange(length)[part])
+        read = lambda x: jaxmask.at(x)[:, part].get(**options)
+        triple = lambda x: jaxmask.at(x)[:, part].multiply(3, **options)
+        for function, expected in [
+            (read, [x[:, part], 2 * x * chosen]),
+            (triple, [np.where(chosen, 3 * x, x), np.where(chosen, 18 * x, 2 * x)]),
+        ]:
+            both = calls.with_gradient(function)
+            compiled, placed = self.compile(both, (x,), style, P(None, "d"))
+            jax.tree.map(assert_close, compiled(*placed), expected)
 
     def test_two_mesh_axes(self):
         operands, mesh = calls.operands(self.rng, 4, 2), mesh_of("auto", (2, 2), ("a", "b"))

@@ -12,7 +12,7 @@ import jax
 
 from jaxmask._arguments import Shape, is_static
 from jaxmask._indexing.plan import ALL, Integers, Mask, Plan, Slice
-from jaxmask._indexing.steps import Lookup, Step, Window, last_run
+from jaxmask._indexing.steps import Lookup, Slices, Step, last_run
 
 # Giving a sliced element coordinates of its own costs about as much as copying this many out and
 # back.
@@ -64,7 +64,7 @@ def integer_steps(
     axes: list[Any] = [ALL if isinstance(part, Mask) else part for part in plan.axes]
     indexed = [i for i, part in enumerate(axes) if isinstance(part, Integers)]
     if not indexed:
-        return [] if plan.has_mask and set(axes) <= {ALL} else [Window(axes)]
+        return [] if plan.has_mask and set(axes) <= {ALL} else [Slices(axes)]
 
     def slices_of(taken: Container[int]) -> list[Slice]:
         return [part if i in taken and i not in indexed else ALL for i, part in enumerate(axes)]
@@ -75,7 +75,7 @@ def integer_steps(
     integers = [array for array in arrays if array.dtype != bool]
     steps: list[Step] = [Lookup(name, _sliced(shape, before), left, integers, **options)]
     if set(before) != {ALL}:
-        steps.insert(0, Window(before))
+        steps.insert(0, Slices(before))
     if set(after) != {ALL}:
-        steps.append(Window([ALL] * (end - len(indexed) + len(plan.block)) + after[end:]))
+        steps.append(Slices([ALL] * (end - len(indexed) + len(plan.block)) + after[end:]))
     return steps

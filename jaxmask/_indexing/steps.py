@@ -49,24 +49,44 @@ def _combine(old: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
     return functions[reduce](*jnp.broadcast_arrays(old, values))
 
 
-class Window:
+def _slice_axis(x: jax.Array, axis: int, part: Slice) -> jax.Array:
+    """Uses no strided slice, whose gradient XLA gets wrong along a sharded axis."""
+    if part == ALL:
+        return x
+    chosen = part.indices(x.shape[axis])
+    if len(chosen) < 2 or chosen.step == 1:
+        start = chosen.start if chosen else 0
+        return lax.slice_in_dim(x, start, start + len(chosen), axis=axis)
+    start, step = min(chosen[0], chosen[-1]), abs(chosen.step)
+    edges = [(0, 0, 0)] * x.ndim
+    edges[axis] = -start, start + len(chosen) * step - x.shape[axis], 0
+    periods = lax.pad(x, jnp.zeros((), x.dtype), edges).reshape(
+        *x.shape[:axis], len(chosen), step, *x.shape[axis + 1 :]
+    )
+    ascending = lax.index_in_dim(periods, 0, axis + 1, keepdims=False)
+    return ascending if chosen.step > 0 else jnp.flip(ascending, axis)
+
+
+class Slices:
     def __init__(self, slices: Sequence[Slice]) -> None:
-        self._slices = tuple(part.builtin() for part in slices)
+        self._slices = tuple(slices)
 
     def read(self, x: jax.Array, fill: Fill = None) -> jax.Array:
-        return x[self._slices]
+        for axis, part in enumerate(self._slices):
+            x = _slice_axis(x, axis, part)
+        return x
 
     def pick(self, parameter: jax.Array) -> jax.Array:
         pairs = zip(self._slices, parameter.shape, strict=True)
-        return parameter[tuple(slice(None) if length == 1 else part for part, length in pairs)]
+        return Slices([ALL if length == 1 else part for part, length in pairs]).read(parameter)
 
     def write(self, x: jax.Array, values: jax.Array, reduce: str) -> jax.Array:
         new = _combine(self.read(x), values, reduce)
         if any(part.step not in (None, 1) for part in self._slices):
-            return x.at[self._slices].set(new)
+            return x.at[tuple(part.builtin() for part in self._slices)].set(new)
         # XLA makes `.at[]` a loop over elements, and this a copy of whole rows.
         pairs = zip(self._slices, x.shape, strict=True)
-        starts = [0 if part.start is None else part.indices(n)[0] for part, n in pairs]
+        starts = [0 if part.start is None else part.indices(n).start for part, n in pairs]
         return lax.dynamic_update_slice(x, new, starts)
 
 

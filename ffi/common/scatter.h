@@ -55,7 +55,7 @@ struct Places {
   }
 };
 
-// The part of each row of x that is addressed begins at element `start` of `pitch`.
+// A row of x has `pitch` elements, and its addressed part begins at element `start`.
 struct Window {
   int64_t start, pitch;
 

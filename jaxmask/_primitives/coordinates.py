@@ -33,7 +33,7 @@ def row_shape(shape: Shape, depth: int, window: Window) -> Shape:
     return shape[depth:] if window is None else (len(window), *shape[depth + 1 :])
 
 
-def at(x: jax.Array, index: Index, window: Window) -> Any:
+def rows_at(x: jax.Array, index: Index, window: Window) -> Any:
     return x.at[index] if window is None else x.at[*index, window.start : window.stop]
 
 

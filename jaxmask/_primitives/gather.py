@@ -15,10 +15,10 @@ import jax.numpy as jnp
 from jaxmask._primitives.coordinates import (
     Index,
     Window,
-    at,
     in_range,
     row_attributes,
     row_shape,
+    rows_at,
     with_columns,
     wrapped,
 )
@@ -35,7 +35,7 @@ _MANY_ENTRIES = 64  # and this kManyEntries
 
 
 def read_rows(x: jax.Array, index: Index, window: Window) -> jax.Array:
-    rows = at(x, index, window).get(mode="clip", wrap_negative_indices=False)
+    rows = rows_at(x, index, window).get(mode="clip", wrap_negative_indices=False)
     return rows.reshape(index[0].size, math.prod(rows.shape[1:]))
 
 

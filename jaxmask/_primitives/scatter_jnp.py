@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmask._arguments import Shape, computed_in, kind_of, surely_at_least, widened
-from jaxmask._primitives.coordinates import Index, Window, as_index, at, row_shape
+from jaxmask._primitives.coordinates import Index, Window, as_index, row_shape, rows_at
 from jaxmask._primitives.gather import read_rows
 from jaxmask._primitives.reductions import EXTREMES, PRODUCTS, identity
 from jaxmask._primitives.runs import Runs
@@ -64,7 +64,7 @@ def _scatter(
 ) -> jax.Array:
     def write(index: Index, rows: jax.Array, chosen: jax.Array) -> jax.Array:
         first = jnp.where(chosen, index[0], jnp.asarray(shape[0], index[0].dtype))
-        return at(x, (first, *index[1:]), window).set(rows, **_DROP)
+        return rows_at(x, (first, *index[1:]), window).set(rows, **_DROP)
 
     is_exact = kind_of(x.dtype) in "iu"
     may_regroup = is_exact or is_lone or (not deterministic and computed_in(x.dtype) == x.dtype)
@@ -75,12 +75,12 @@ def _scatter(
     ):
         if not include_self:
             x = x.at[index].set(identity(reduce, x.dtype), **_DROP)
-        return getattr(at(x, index, window), reduce)(rows, **_DROP)
+        return getattr(rows_at(x, index, window), reduce)(rows, **_DROP)
     if is_exact and reduce in PRODUCTS:
         return _divide_one_by_one(x, index, window, rows, reverse=reduce == "reverse_divide")
 
     if reduce == "set" and is_lone:
-        return at(x, index, window).set(rows, **_DROP)
+        return rows_at(x, index, window).set(rows, **_DROP)
     if reduce == "set" and surely_at_least(_FEW_UPDATES, index[0].size):
         same = jnp.stack([part[:, None] == part[None, :] for part in index]).all(0)
         return write(index, rows, ~jnp.triu(same, 1).any(1))
@@ -99,8 +99,8 @@ def _divide_one_by_one(
 ) -> jax.Array:
     def step(x: jax.Array, entry: Any) -> tuple[jax.Array, None]:
         place, row = entry
-        old = at(x, place, window).get(mode="clip", wrap_negative_indices=False)
-        return at(x, place, window).set(
+        old = rows_at(x, place, window).get(mode="clip", wrap_negative_indices=False)
+        return rows_at(x, place, window).set(
             lax.div(row, old) if reverse else lax.div(old, row), **_DROP
         ), None
 

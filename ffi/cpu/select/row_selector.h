@@ -95,10 +95,11 @@ class RowSelector {
     const SelectProblem p = p_;  // which no store can change, so it stays in registers
     const int64_t column = row.column;
     const Integers ranks(p.ranks, item);
-    for (int64_t first = 0; first < p.slots; first += 64) {
-      std::array<Key, 64> keys{};
+    constexpr int kRun = 8 * sizeof(simd::Bits);
+    for (int64_t first = 0; first < p.slots; first += kRun) {
+      std::array<Key, kRun> keys{};
       simd::Bits special = 0;
-      const int64_t count = std::min<int64_t>(p.slots - first, 64);
+      const int64_t count = std::min<int64_t>(p.slots - first, kRun);
       for (int i = 0; i < count; ++i) {
         const int64_t rank = p.Rank(ranks, first + i, column);
         keys[i] = sorted[std::max<int64_t>(rank, 0)];

@@ -64,8 +64,10 @@ class ShortRows {
   static int64_t Longest(const SelectProblem& p) {
     const int64_t for_few = (p.rows.columns >= kLanes ? 16 : 8) * std::max(kLanes, 4);
     if (p.rows.count() < kManyRows) return for_few;
+    constexpr int64_t kPositionsPerLane = 28;
     const int64_t for_keys = sizeof(Key) == 8 ? 128 : 224;
-    const int64_t for_positions = p.indices.empty() ? for_keys : 28 * kLanes / p.slots;
+    const int64_t for_positions =
+        p.indices.empty() ? for_keys : kPositionsPerLane * kLanes / p.slots;
     return std::max(for_few, std::min(for_keys, for_positions));
   }
 

@@ -95,7 +95,7 @@ struct Spread {
   int64_t units, threads;
 };
 
-// The sizes and addresses that an access to several elements of a row must divide, or-ed together.
+// Sizes and addresses, or-ed together. The size of an access to a row must divide each of them.
 inline uintptr_t RowLayout(const ScatterProblem& p) {
   return Address(p.x) | Address(p.updates) | Address(p.out) |
          (p.width | p.window.start | p.window.pitch) * p.type.width;

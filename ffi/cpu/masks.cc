@@ -235,6 +235,14 @@ void CompactRows(const CompactProblem& p, const Span& span) {
   std::memset(result + rest.begin * row_bytes, 0, rest.size() * row_bytes);
 }
 
+// What a row costs on average, if only the true ones move and there are at most `limit`. More work
+// is cut finer than that, because its trues may lie together.
+int64_t SparseRowBytes(const TiledMask& mask, int64_t row_bytes, int64_t limit) {
+  const int64_t moved = std::min(limit, mask.length) * row_bytes;
+  const int64_t fineness = Clamp(moved / kTaskBytes, 1, 32);
+  return Clamp(CeilDiv(moved * fineness, std::max<int64_t>(mask.length, 1)), 1, row_bytes);
+}
+
 }  // namespace
 
 void CountTiles(const TiledMask& mask, Device& device) {
@@ -256,23 +264,28 @@ void CountTiles(const TiledMask& mask, Device& device) {
 
 void Expand(const ExpandProblem& p, Device& device) {
   if (p.x.data != p.out.data) PreferHugePages(p.out);
-  const auto run = [&](auto kernel) { ForEachSpan(p, p.row_bytes, p.source_rows, device, kernel); };
   const bool done = DispatchWidth(p.row_bytes, [&]<typename T>(T) {
-    run([](const ExpandProblem& p, const Span& span) { ExpandElements<T>(p, span); });
+    ForEachSpan(p, sizeof(T), p.source_rows, device,
+                [](const ExpandProblem& p, const Span& span) { ExpandElements<T>(p, span); });
   });
-  if (!done) run([](const ExpandProblem& p, const Span& span) { ExpandRows(p, span); });
+  if (done) return;
+  const int64_t cost =
+      p.x.data == p.out.data ? SparseRowBytes(p.mask, p.row_bytes, p.source_rows) : p.row_bytes;
+  ForEachSpan(p, cost, p.source_rows, device,
+              [](const ExpandProblem& p, const Span& span) { ExpandRows(p, span); });
 }
 
 void Compact(const CompactProblem& p, Device& device) {
   PreferHugePages(p.out);
-  const auto run = [&](auto kernel) { ForEachSpan(p, p.row_bytes, p.size, device, kernel); };
   const bool done = DispatchWidth(p.row_bytes, [&]<typename T>(T) {
-    run([](const CompactProblem& p, const Span& span) {
+    ForEachSpan(p, sizeof(T), p.size, device, [](const CompactProblem& p, const Span& span) {
       CompactElements(span, Elements<T>{p.x.Item<T>(span.item)}, p.out.Item<T>(span.item), p.size,
                       static_cast<T>(p.padding), p.mask);
     });
   });
-  if (!done) run([](const CompactProblem& p, const Span& span) { CompactRows(p, span); });
+  if (done) return;
+  ForEachSpan(p, SparseRowBytes(p.mask, p.row_bytes, p.size), p.size, device,
+              [](const CompactProblem& p, const Span& span) { CompactRows(p, span); });
 }
 
 void Locate(const LocateProblem& p, Device& device) {

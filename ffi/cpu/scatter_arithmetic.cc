@@ -6,8 +6,6 @@
 namespace jaxmask {
 namespace {
 
-// Rows of up to this many elements are applied one element at a time.
-constexpr int64_t kTinyRow = 4;
 // On shorter rows, looking up which row to prefetch costs as much as applying one.
 constexpr int64_t kShortRowBytes = 256;
 
@@ -92,17 +90,20 @@ void Apply(ElementType type, const Strip& strip, const Block& block) {
   const int64_t count = strip.width;
   if (count == 1 && strip.has_whole_rows())
     return ForEachShortRow<Wide, Stored>(AsElements(strip), block, step);
-  if (count > 1 && count <= kTinyRow) {
-    return ForEachShortRow<Wide, Stored>(strip, block, [&](Wide* z, const Stored* u) {
-      step(z, u), step(z + 1, u + 1);
-      if (count > 2) step(z + 2, u + 2);
-      if (count > 3) step(z + 3, u + 3);
-    });
-  }
   const auto steps = [&](Wide* z, const Stored* u, int64_t length) __attribute__((always_inline)) {
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) step(z + i, u + i);
   };
+  const auto tiny_rows = [&]<int kCount>() {
+    ForEachShortRow<Wide, Stored>(strip, block,
+                                  [&](Wide* z, const Stored* u) __attribute__((always_inline)) {
+                                    steps(z, u, kCount & -2);
+                                    if (kCount % 2 == 1) step(z + kCount - 1, u + kCount - 1);
+                                  });
+  };
+  if (count == 2) return tiny_rows.template operator()<2>();
+  if (count == 3) return tiny_rows.template operator()<3>();
+  if (count == 4) return tiny_rows.template operator()<4>();
   if (count * sizeof(Stored) < kShortRowBytes && !strip.is_far) {
     return ForEachShortRow<Wide, Stored>(
         strip, block, [&](Wide* z, const Stored* u) __attribute__((always_inline)) {

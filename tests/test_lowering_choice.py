@@ -77,6 +77,12 @@ class Choice(BackendCase):
         expected[:, mask] = values
         assert_same(jax.jit(fused)(x, mask, values), expected)
 
+    def test_tiny_rows_that_share_each_of_several_masks(self):
+        run = jax.vmap(lambda x, mask, v: jm.at(x)[:, mask].set(v))
+        for rows, has_kernel in [(2, True), (200, False)]:
+            x, mask = jnp.zeros((400 // rows, rows, 8)), jnp.ones((400 // rows, 8), bool)
+            self.assertEqual("expand" in dict(kernels_in(run, x, mask, x)), has_kernel)
+
     def test_many_short_rows_are_counted_by_xla(self):
         x = np.where(random_mask(self.rng, (300, 5)), normal(self.rng, (300, 5)), np.nan)
         run = lambda x: jm.nanmedian(x, 1)

@@ -12,10 +12,12 @@ from tests.backends import BackendCase, on_each_kind_of_backend
 from tests.reference import masks as reference
 from tests.util import (
     assert_equal,
+    assert_same,
     assert_vmap_matches,
     loop,
     mapped_subsets,
     normal,
+    random_bits,
     random_mask,
 )
 
@@ -125,6 +127,13 @@ class Batching(BackendCase):
             actual, expected = jax.vmap(actual, in_axes), functools.partial(loop, expected, in_axes)
         operands = x[:, 0], mask[:, :, 0], source[0, :, 0]
         assert_equal(actual(*operands), expected(*operands))
+
+    @parameterized.product(length=[7, 42, 64, 150], dtype=["int8", "float32"])
+    def test_a_short_source_does_not_run_into_the_next(self, length, dtype):
+        x, source = (random_bits(self.rng, (30, n), dtype) for n in (length, length // 3))
+        mask = self.rng.random(x.shape) < np.linspace(0, 1, 30)[:, None]
+        actual = jax.vmap(functools.partial(self.jm.masked_scatter, mode="drop"))(x, mask, source)
+        assert_same(actual, np.stack(list(map(reference.masked_scatter, x, mask, source))))
 
     def test_empty_batch(self):
         x, mask, source = self.operands(0)

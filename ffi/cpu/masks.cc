@@ -119,30 +119,32 @@ void ExpandElements(const ExpandProblem& p, const Span& span) {
   T* const out = reinterpret_cast<T*>(keep.out);
   const T* source = p.source.Item<T>(span.item) + span.ranks.begin;
   const T* const source_end = p.source.Item<T>(span.item) + p.source_rows;
+  const T* const buffer_end = reinterpret_cast<T*>(p.source.data) + p.source.items * p.source_rows;
   span.ForEachWord([&](int64_t row, int64_t count, Bits bits) __attribute__((always_inline)) {
+    if (source_end - source < kWord)
+      bits = source == source_end ? 0 : KeepFirst(bits, source_end - source);
     if (bits == 0 && x == out) return;
     const T* const old = x == nullptr ? kZeros : x + row;
-    if (count == kWord && source_end - source >= kWord) {
-      PrefetchAhead(old, kWord * sizeof(T));
-      PrefetchAhead(source, kWord * sizeof(T) * 3 / 4);
+    PrefetchAhead(old, kWord * sizeof(T));
+    PrefetchAhead(source, kWord * sizeof(T) * 3 / 4);
+    const auto chosen = [&](int i) { return bits >> i & simd::FirstBits(kLanes<T>); };
+    int i = 0;
+    if (buffer_end - source >= kWord) {
 #pragma GCC unroll 8
-      for (int i = 0; i < kWord; i += kLanes<T>) {
-        const Bits chosen = bits >> i & simd::FirstBits(kLanes<T>);
-        simd::ExpandStore(out + row + i, simd::Load(old + i), source, chosen);
-        source += std::popcount(chosen);
+      for (; i + kLanes<T> <= count; i += kLanes<T>) {
+        simd::ExpandStore(out + row + i, simd::Load(old + i), source, chosen(i));
+        source += std::popcount(chosen(i));
       }
-    } else if (source == source_end) {
-      keep(row, count);
-    } else {  // the same, without touching what follows any buffer
-      bits = KeepFirst(bits, source_end - source);
-      for (int i = 0; i < count; i += kLanes<T>) {
-        const Bits chosen = bits >> i & simd::FirstBits(kLanes<T>);
-        T taken[kLanes<T>], merged[kLanes<T>];
-        simd::Store(taken, simd::LoadFirst(source, source_end - source));
-        simd::ExpandStore(merged, simd::LoadFirst(old + i, count - i), taken, chosen);
-        simd::StoreFirst(out + row + i, simd::Load(merged), count - i);
-        source += std::popcount(chosen);
-      }
+    } else if (bits == 0) {
+      return keep(row, count);
+    }
+    // The same, without touching what follows any buffer.
+    for (; i < count; i += kLanes<T>) {
+      T taken[kLanes<T>], merged[kLanes<T>];
+      simd::Store(taken, simd::LoadFirst(source, buffer_end - source));
+      simd::ExpandStore(merged, simd::LoadFirst(old + i, count - i), taken, chosen(i));
+      simd::StoreFirst(out + row + i, simd::Load(merged), count - i);
+      source += std::popcount(chosen(i));
     }
   });
 }

@@ -41,8 +41,8 @@ _GATHER_OVERHEAD = 8
 # From this size on, a result gains more from the kernel's huge pages than from fusing.
 _HUGE_BYTES = 32 << 20
 # XLA ranks a shared mask once, and the kernels do for each item. That tells from this many items
-# on, if they have no more elements than these.
-_MANY_ITEMS = 256
+# on, in all and for each mask, if they have no more elements than these.
+_MANY_ITEMS, _ITEMS_A_MASK = 256, 16
 _TINY_EXPANDED, _TINY_COMPACTED, _TINY_FUSED = 24, 64, 256
 # A CUDA kernel spends a whole block on each item, whether or not the mask is shared.
 _TINY_ON_GPU = 256
@@ -131,8 +131,8 @@ def _wastes_blocks(data: Any, mask: Any, item_size: int) -> bool:
 
 
 def _repeats_ranking(data: Any, mask: Any, item_size: int, tiny: int) -> bool:
-    is_shared = mask.size == mask.shape[-1]
-    return is_shared and item_size <= tiny and data.size >= _MANY_ITEMS * item_size
+    items = max(_MANY_ITEMS, _ITEMS_A_MASK * math.prod(mask.shape[:-1]))
+    return item_size <= tiny and data.size >= items * item_size
 
 
 def _prefers_mask_kernel(setting: Setting, mask: Any, *_: Any, **__: Any) -> bool:

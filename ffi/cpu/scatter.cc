@@ -57,10 +57,11 @@ class Scatterer {
     const Places& places = p_.places;
     if (p_.reduction == Reduction::kSet || !Groups::Fits(places)) return false;
     const bool copies = arithmetic_.needs_copy, counts = arithmetic_.average != nullptr;
-    // A copy or a count of all rows would not follow the updates.
+    // A copy or a count of all rows would not follow the updates. Without those, sorting sparse
+    // updates only scatters their reads.
     const bool is_sparse =
         places.slots * p_.window.pitch > places.entries * (p_.width + kSortElements);
-    if (is_sparse && (copies || counts)) return true;
+    if (is_sparse) return copies || counts;
     return wide_row_bytes_ >= (copies ? kLongConvertedRow : kLongRow) &&
            places.entries >= kManyUpdates && places.slots * wide_row_bytes_ > 4 * kNearBytes;
   }

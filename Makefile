@@ -6,8 +6,8 @@ JAXMASK_CUDA ?= AUTO
 BIN := $(VENV)/bin
 NATIVE := $(shell find ffi tests -name '*.h' -o -name '*.cc' -o -name '*.cu*')
 
-.PHONY: demo test test-vulkan test-large test-qemu sanitize sanitize-long lint format benchmark \
-	install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
+.PHONY: demo test test-oldest test-vulkan test-large test-qemu sanitize sanitize-long lint format \
+	benchmark install gpu gpu-build gpu-test gpu-sanitize gpu-benchmark
 
 demo: install
 	$(BIN)/python -m jaxmask
@@ -15,6 +15,10 @@ demo: install
 
 test: install $(VENV)/.group-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-oldest:
+	$(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.group-oldest
+	$(MAKE) VENV=$(VENV)-oldest test
 
 test-vulkan: install $(VENV)/.group-test $(VENV)/.group-vulkan
 	JAXMASK_TEST_BACKENDS=jnp $(BIN)/python -m pytest -n auto --maxprocesses 8 -m vulkan $(ARGS)
@@ -65,7 +69,6 @@ $(VENV)/.group-%: pyproject.toml | $(VENV)/.created
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	touch $@
 
 # For an offline GPU machine: these use $(PYTHON)'s packages and install nothing.

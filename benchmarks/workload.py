@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 @dataclasses.dataclass(frozen=True)

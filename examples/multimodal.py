@@ -16,8 +16,8 @@ from examples.compare import compare
 VOCABULARY, WIDTH, PATCH = 4096, 64, 48
 IMAGE_TOKEN, IGNORED = 0, -100
 
-Merge = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
-Loss = Callable[[jax.Array, jax.Array], jax.Array]
+type Merge = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+type Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def merge(text: jax.Array, is_image: jax.Array, images: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from jax.extend.core import InconclusiveDimensionOperation
 # What a jitted body may be handed. NumPy arrays stay as they are, which saves a dispatch.
 Operand = Any
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 _GENERALITY = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _ARRAYS = np.ndarray, jax.Array

@@ -4,22 +4,19 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxmask._options import check_implementation, resolve_mode
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
 # Given a body's arguments, the result's sharding over explicit mesh axes.
-SpecRule = Callable[..., PartitionSpec]
+type SpecRule = Callable[..., PartitionSpec]
 
-# Bodies are inlined while tracing, so that a lowering can see where its operands come from. In a
-# JAX that has this enum, True inlines too late for that.
-_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+# Bodies are inlined while tracing, so that a lowering can see where its operands come from.
+# `inline=True` is too late for that.
+_INLINE = jax.Inline.JAX_EARLY
 
 _GUARD_ERROR = re.compile(r"(INVALID_ARGUMENT|OUT_OF_RANGE): .*?jaxmask\.(\w[^\n]*)", re.DOTALL)
 
@@ -44,9 +41,9 @@ def like_broadcast(*arrays: jax.Array) -> PartitionSpec:
     return PartitionSpec(*(None,) * (max(a.ndim for a in arrays) - len(spec)), *spec)
 
 
-def compiled(
+def compiled[**Arguments, Result](
     name: str | None, out_spec: SpecRule
-) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Decorates a body whose positional arguments are arrays and whose keywords are static.
 
     The keywords `mode` and `implementation` are checked here, and the body sees the resolved mode.
@@ -56,13 +53,13 @@ def compiled(
         out_spec: the result's sharding under explicit mesh axes.
     """
 
-    def decorate(body: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    def decorate(body: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         parameters = inspect.signature(body).parameters.values()
         static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         jitted = jax.jit(_on_auto_axes(body, out_spec), static_argnames=static, inline=_INLINE)
 
         @functools.wraps(body)
-        def call(*arrays: Any, **options: Any) -> _Result:
+        def call(*arrays: Any, **options: Any) -> Result:
             caller = name or options["name"]
             check_implementation(caller, options.get("implementation"))
             if "mode" in options:
@@ -76,11 +73,11 @@ def compiled(
     return decorate
 
 
-def _on_auto_axes(body: Callable[..., _Result], out_spec: SpecRule) -> Callable[..., _Result]:
+def _on_auto_axes[Result](body: Callable[..., Result], out_spec: SpecRule) -> Callable[..., Result]:
     """Leaves explicit mesh axes to the compiler inside the body, which reshapes freely."""
 
     @functools.wraps(body)
-    def wrapped(*arrays: Any, **options: Any) -> _Result:
+    def wrapped(*arrays: Any, **options: Any) -> Result:
         meshes = [jax.sharding.get_abstract_mesh()]
         meshes += [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arrays)]
         mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
@@ -95,7 +92,7 @@ def _on_auto_axes(body: Callable[..., _Result], out_spec: SpecRule) -> Callable[
     return wrapped
 
 
-def _call_and_wait(jitted: Callable[..., _Result], arrays: Any, options: Any) -> _Result:
+def _call_and_wait[Result](jitted: Callable[..., Result], arrays: Any, options: Any) -> Result:
     """Makes a failed check of an eager call a ValueError or IndexError at that call."""
     try:
         result = jitted(*arrays, **options)

@@ -20,7 +20,7 @@ from jaxmask._primitives.guard import after, guard
 from jaxmask._ranking import Axes, Ranking, Selection, as_axes, as_real, as_where, reduced_spec
 
 Method = Literal["linear", "lower", "higher", "midpoint", "nearest"]
-Axis = int | tuple[int, ...] | None
+type Axis = int | tuple[int, ...] | None
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 _INTERPOLATING = ("linear", "midpoint")

@@ -15,7 +15,7 @@ from jaxmask._primitives.factory import shared_zeros
 from jaxmask._primitives.keys import keyed
 from jaxmask._primitives.select import mark, select, tally
 
-Axes = tuple[int, ...]
+type Axes = tuple[int, ...]
 
 
 class Selection(NamedTuple):

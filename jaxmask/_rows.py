@@ -36,7 +36,7 @@ class Constant:
         return np.frombuffer(self.bits, self.dtype).reshape(()).astype(dtype)
 
 
-Fill = jax.Array | Constant | None  # None is zero
+type Fill = jax.Array | Constant | None  # None is zero
 
 
 def as_constant(scalar: Operand) -> jax.Array | Constant:

@@ -1,7 +1,7 @@
 """index_put and at."""
 
 import itertools
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,6 @@ from jaxmask._options import Implementation, Mode, resolve_mode
 from jaxmask._primitives.quantize import encode
 from jaxmask._quantized import QuantizedArray, as_real_values
 from jaxmask._rows import Fill, RowMask, as_padding, concrete_count
-
-_Array = TypeVar("_Array", jax.Array, QuantizedArray)
 
 
 @overload
@@ -100,13 +98,13 @@ def at(x: Any) -> "Indexer[Any]":
     return Indexer(x)
 
 
-class Indexer(Generic[_Array]):
+class Indexer[Target: (jax.Array, QuantizedArray)]:
     """What `at(x)` returns."""
 
     def __init__(self, x: Any) -> None:
         self._x = x
 
-    def __getitem__(self, index: Any) -> "Indexed[_Array]":
+    def __getitem__(self, index: Any) -> "Indexed[Target]":
         return Indexed(self._x, index)
 
     __iter__ = None  # or iterating would never end
@@ -117,7 +115,7 @@ class _Options(TypedDict, total=False):
     implementation: Implementation | None
 
 
-class Indexed(Generic[_Array]):
+class Indexed[Target: (jax.Array, QuantizedArray)]:
     """What `at(x)[index]` returns. Every method takes `mode` and `implementation`."""
 
     def __init__(self, x: Any, index: Any) -> None:
@@ -163,31 +161,31 @@ class Indexed(Generic[_Array]):
             implementation=implementation,
         )
 
-    def set(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def set(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with the selection replaced by `values`."""
         return _write("at", self._x, self._index, values, "set", **options)
 
-    def add(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def add(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with `values` added to the selection, once for each duplicate."""
         return _write("at", self._x, self._index, values, "add", **options)
 
-    def subtract(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def subtract(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with `values` subtracted from the selection."""
         return _write("at", self._x, self._index, values, "subtract", **options)
 
-    def multiply(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def multiply(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with the selection multiplied by `values`."""
         return _write("at", self._x, self._index, values, "multiply", **options)
 
-    def divide(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def divide(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with the selection divided by `values`. Integers round toward zero."""
         return _write("at", self._x, self._index, values, "divide", **options)
 
-    def min(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def min(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with the selection lowered to at most `values`."""
         return _write("at", self._x, self._index, values, "min", **options)
 
-    def max(self, values: ArrayLike, **options: Unpack[_Options]) -> _Array:
+    def max(self, values: ArrayLike, **options: Unpack[_Options]) -> Target:
         """`x` with the selection raised to at least `values`."""
         return _write("at", self._x, self._index, values, "max", **options)
 

@@ -25,8 +25,8 @@ from jaxmask._primitives.keys import bits_dtype
 
 MAX_DEPTH = 16  # must equal kMaxDepth in ffi/common/scatter.h
 
-Index = tuple[jax.Array, ...]
-Window = range | None
+type Index = tuple[jax.Array, ...]
+type Window = range | None
 
 
 def row_shape(shape: Shape, depth: int, window: Window) -> Shape:

@@ -12,7 +12,7 @@ from jaxmask._options import Implementation
 
 # "kept" is an argument of the program that was not donated. "fused" need never be in memory, if
 # what reads it is XLA's own code. Anything else is "stored", and may be overwritten.
-Origin = Literal["kept", "fused", "stored"]
+type Origin = Literal["kept", "fused", "stored"]
 
 # XLA writes the results of these to memory, whatever reads them.
 _STORING_OPS = {

@@ -42,14 +42,20 @@ def _limits(dtype: Any) -> tuple[int, int]:
     return int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max)
 
 
-def _failures(
-    name: str, coordinates: jax.Array, lengths: Shape, implementation: Any, where: Any
+def failures(
+    name: str,
+    coordinates: jax.Array,
+    lengths: Shape,
+    implementation: Any = None,
+    where: jax.Array | None = None,
+    alone: bool = False,
 ) -> jax.Array:
-    """Counts or flags of the coordinates that are out of range."""
-    if where is None and not surely_at_least(_FEW_COORDINATES, coordinates.size):
+    """Counts or flags of the coordinates `[B..., M, C, D]` that are out of range."""
+    is_few = surely_at_least(_FEW_COORDINATES, coordinates.size)
+    if where is None and not is_few and len(lengths) <= MAX_DEPTH:
         dtype = index_dtype(name, coordinates.size)
         options = {"lengths": lengths, "dtype": dtype, "implementation": implementation}
-        return count_invalid(coordinates, **options)[0]
+        return count_invalid(coordinates, alone=alone, **options)[0]
     flags = out_of_range(coordinates, lengths)
     return flags if where is None else flags & where[..., None]
 
@@ -64,10 +70,10 @@ def check_range(
 ) -> jax.Array:
     """A guard on coordinates `[B..., M, C, D]` for these axes: one array, or one for each axis."""
     if len(arrays) == 1:
-        counts = _failures(name, arrays[0], lengths, implementation, where)
+        counts = failures(name, arrays[0], lengths, implementation, where)
     else:
         pairs = zip(arrays, lengths, strict=True)
-        each = [_failures(name, array, (n,), implementation, where).ravel() for array, n in pairs]
+        each = [failures(name, array, (n,), implementation, where).ravel() for array, n in pairs]
         counts = lax.concatenate([own.astype(max(a.dtype for a in each)) for own in each], 0)
     ranges = " and ".join(
         f"[-{n}, {n}) for axis {axis}" for axis, n in zip(axes, lengths, strict=True)

@@ -15,12 +15,12 @@ from jaxmask._checked_places import (
     as_coordinates,
     check_reduction,
     checked_places,
+    failures,
     reduce_into,
     surely_in_range,
 )
 from jaxmask._dispatch import compiled, like_first, replicated
 from jaxmask._options import Implementation, Mode, check_choice, proven
-from jaxmask._primitives.coordinates import out_of_range
 from jaxmask._primitives.reductions import REDUCTIONS, Reduction
 
 _WITH_IDENTITY = ("add", "multiply", "max", "min", "mean")
@@ -350,5 +350,8 @@ def count_invalid_indices(
 @compiled("count_invalid_indices", replicated)
 def _count_invalid(indices: jax.Array, *, lengths: Shape) -> jax.Array:
     name = "count_invalid_indices"
-    invalid = out_of_range(as_coordinates(name, jnp.atleast_1d(indices), lengths), lengths)
+    shape = indices.shape if len(lengths) == 1 else indices.shape[:-1]
+    first, *rest = shape or (1,)
+    coordinates = indices.reshape(first, math.prod(rest), len(lengths))
+    invalid = failures(name, as_coordinates(name, coordinates, lengths), lengths, alone=True)
     return jnp.sum(invalid, dtype=arguments.index_dtype(name, indices.size))

@@ -210,6 +210,18 @@ class Arguments(Case):
         count = jax.vmap(lambda i: jm.count_invalid_indices(i, (2,), axis=0))
         assert_equal(count(jnp.array([[0, 1], [2, 3]])), [0, 2])
 
+    @parameterized.product(
+        shape=[(1,), (70_001,), (9, 70), (3, 4, 5, 9), (40, 0)], depth=[None, 0, 1, 3, 16, 17]
+    )
+    def test_count_of_many_invalid_indices(self, shape, depth):
+        lengths = self.rng.integers(0, 9, 17)
+        limits, axis = (lengths[2], 2) if depth is None else (lengths[:depth], None)
+        indices = self.rng.integers(-9, 9, (2, *shape, *limits.shape), np.int32)
+        expected = [np.sum((own < -limits) | (own >= limits)) for own in indices]
+        count = lambda i: jm.count_invalid_indices(i, lengths.tolist(), axis=axis)
+        assert_equal(count(indices[0]), expected[0])
+        assert_equal(jax.vmap(count)(indices), expected)
+
     def test_check_is_left_out_where_it_is_proven(self):
         for indices in (np.array([1, -300]), jnp.array([1, 255], "uint8")):
             self.assertNotIn(

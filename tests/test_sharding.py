@@ -95,6 +95,14 @@ class Sharding(ShardedCase):
             compiled, placed = self.compile(both, (x,), style, P(None, "d"))
             jax.tree.map(assert_close, compiled(*placed), expected)
 
+    @parameterized.product(spec=[P("d"), P(None, "d")], style=["auto", "explicit"])
+    def test_invalid_indices_are_counted_where_they_lie(self, spec, style):
+        indices = self.rng.integers(-9, 9, (8, 400), np.int32)
+        count = lambda i: jaxmask.count_invalid_indices(i, (5,), axis=0)
+        compiled, placed = self.compile(count, (indices,), style, spec)
+        self.assertEqual(compiled(*placed), np.sum((indices < -5) | (indices >= 5)))
+        self.assertEqual(collectives(compiled), [("s32[]", "all-reduce")])
+
     def test_two_mesh_axes(self):
         operands, mesh = calls.operands(self.rng, 4, 2), mesh_of("auto", (2, 2), ("a", "b"))
         for name in ("kthvalue", "scatter_along_axis", "cross_entropy", "masked_scatter"):

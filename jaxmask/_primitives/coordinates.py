@@ -22,8 +22,11 @@ from jax import lax
 from jaxmask._arguments import Shape, at_rank
 from jaxmask._primitives.factory import Operator
 from jaxmask._primitives.keys import bits_dtype
+from jaxmask._primitives.setting import Setting
 
 MAX_DEPTH = 16  # must equal kMaxDepth in ffi/common/scatter.h
+# The kernel is slow on shorter items if many have bad coordinates, which a check does not expect.
+_LONG_ITEM = 512
 
 type Index = tuple[jax.Array, ...]
 type Window = range | None
@@ -89,13 +92,28 @@ def row_attributes(shape: Shape, depth: int, window: Window) -> dict[str, Any]:
     return {**lengths_attribute(shape[:depth]), "start": np.int64(start)}
 
 
+def _count_invalid_jnp(
+    coordinates: jax.Array, *, lengths: Shape, dtype: Any, **_: Any
+) -> list[jax.Array]:
+    return [jnp.sum(out_of_range(coordinates, lengths), dtype=dtype)]
+
+
+def _prefers_kernel(setting: Setting, coordinates: Any, *, alone: bool, **_: Any) -> bool:
+    """XLA's GPU reductions run at the memory's speed, and fuse with what makes the indices.
+
+    If it is `alone` in reading them, the kernel is not worth storing or gathering them for.
+    """
+    is_short = math.prod(coordinates.shape[-3:]) < _LONG_ITEM
+    wastes = setting.origin == "fused" or setting.partitioned or is_short
+    return setting.platform == "cpu" and not (alone and wastes)
+
+
 count_invalid = Operator(
     "count_invalid",
     batch_rank=lambda coordinates, **_: coordinates.ndim - 3,
     results=lambda coordinates, *, dtype, **_: [((), dtype)],
-    jnp_lowering=lambda c, *, lengths, dtype: [jnp.sum(out_of_range(c, lengths), dtype=dtype)],
+    jnp_lowering=_count_invalid_jnp,
     attributes=lambda coordinates, *, lengths, **_: lengths_attribute(lengths),
-    # XLA's GPU reductions run at the memory's speed, and fuse with what makes the indices.
-    prefers_kernel=lambda setting, *_, **__: setting.platform == "cpu",
+    prefers_kernel=_prefers_kernel,
     separable=0,
 )

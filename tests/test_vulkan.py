@@ -47,6 +47,18 @@ class Vulkan(Case):
         [actual] = vulkan.run_on_vulkan(lambda *a: jm.scatter(*a, axis=1, reduce=reduce), *operands)
         assert_close(actual, scatter.scatter(*operands, axis=1, reduce=reduce))
 
+    @parameterized.product(
+        part=[slice(None, 2), slice(1, 4), slice(3, None)], method=["set", "add", "max"]
+    )
+    def test_write_to_a_part_of_each_row(self, part, method):
+        expected = normal(self.rng, (9, 5, 2))
+        rows = self.rng.integers(-11, 11, 20, np.int32)
+        values = normal(self.rng, (20, *expected[0, part].shape))
+        write = lambda x, rows, values: getattr(jm.at(x)[rows, part], method)(values)
+        [actual] = vulkan.run_on_vulkan(write, expected, rows, values)
+        expected[:, part] = scatter.scatter(expected[:, part], rows, values, reduce=method)
+        assert_close(actual, expected)
+
     @parameterized.parameters(9, 300)
     def test_kthvalue(self, length):
         x, k = normal(self.rng, (3, length)).round(1), np.int32([1, 5, length])

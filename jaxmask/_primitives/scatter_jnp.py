@@ -41,12 +41,21 @@ def scatter_jnp(
     index = as_index(jnp.where(passed, coordinates, 0), shape)
     rows = jnp.broadcast_to(updates, (coordinates.shape[0], updates.shape[1]))
     rows = rows.reshape(index[0].size, *row_shape(shape, len(index), window))
-    how |= {"window": window, "is_lone": coordinates.shape[0] == 1, "fixed": setting.partitioned}
-    if not setting.exported:
-        return [_scatter(x, index, rows, shape, **how)]
-    # IREE does not drop a write that is out of range, so those get a spare slice.
+    how |= {"is_lone": coordinates.shape[0] == 1, "fixed": setting.partitioned}
+    scatter = _portable_scatter if setting.exported else _scatter
+    return [scatter(x, index, rows, shape, window=window, **how)]
+
+
+def _portable_scatter(
+    x: jax.Array, index: Index, rows: jax.Array, shape: Shape, *, window: Window, **how: Any
+) -> jax.Array:
+    """IREE scatters only whole rows, and does not drop a write that is out of range."""
+    if window is not None:
+        before, part, after = jnp.split(x, [window.start, window.stop], len(index))
+        part = _portable_scatter(part, index, rows, part.shape, window=None, **how)
+        return jnp.concatenate([before, part, after], len(index))
     spared = jnp.concatenate([x, jnp.zeros_like(x[:1])])
-    return [_scatter(spared, index, rows, shape, **how)[:-1]]
+    return _scatter(spared, index, rows, shape, window=None, **how)[:-1]
 
 
 def _scatter(

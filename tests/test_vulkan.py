@@ -51,9 +51,9 @@ class Vulkan(Case):
         part=[slice(None, 2), slice(1, 4), slice(3, None)], method=["set", "add", "max"]
     )
     def test_write_to_a_part_of_each_row(self, part, method):
-        expected = normal(self.rng, (9, 5, 2))
-        rows = self.rng.integers(-11, 11, 20, np.int32)
-        values = normal(self.rng, (20, *expected[0, part].shape))
+        expected = normal(self.rng, (200, 5, 2))  # so many rows that the slice is not copied out
+        rows = np.int32([3, -1, 200, 3, 199, -201, 0])
+        values = normal(self.rng, (7, *expected[0, part].shape))
         write = lambda x, rows, values: getattr(jm.at(x)[rows, part], method)(values)
         [actual] = vulkan.run_on_vulkan(write, expected, rows, values)
         expected[:, part] = scatter.scatter(expected[:, part], rows, values, reduce=method)

@@ -111,12 +111,15 @@ void Scatters(int width, Device& device) {
     });
     for (int i = 0; i < stride; ++i) places.axes[first + i] = array.data + i * array.width;
   }
-  const Operand x = Make(1, places.slots * row, width, draw), counts = Random(1, 1, 4);
-  Scatter({places, row, type, op, true, true, x, Make(1, entries * row, width, draw), x}, device);
+  const int64_t spare = op == Reduction::kMean || rng() % 2 ? 0 : Length(3);
+  const Window window{spare / 2, row + spare};
+  const Operand x = Make(1, places.slots * window.pitch, width, draw), counts = Random(1, 1, 4);
+  const Operand updates = Make(1, entries * row, width, draw);
+  Scatter({places, row, window, type, op, true, true, x, updates, x}, device);
   CountInvalid(places, counts, device);
   Print("scatter", x), Print("count_invalid", counts);
   const Operand rows = Random(1, entries * row, width);
-  Gather({places, row * width, x, rows}, device);
+  Gather({places, row * width, window, x, rows}, device);
   Print("gather", rows);
 }
 

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.26)  # 3.25.1 does not know nvcc's flag for C++20
 project(jaxmask LANGUAGES CXX)
 
 set(JAXMASK_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO (if nvcc is found), ON or OFF")

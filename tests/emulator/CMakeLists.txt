@@ -1,6 +1,6 @@
 # The CUDA kernels, their launch code and the handlers, built by the host compiler. conftest.py
 # runs this build.
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.26)
 project(jaxmask_emulator LANGUAGES CXX)
 
 include(../../ffi/toolchain.cmake)
